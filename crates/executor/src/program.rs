@@ -249,4 +249,21 @@ pub enum HostOp {
     Send(i64),
     /// Receives a value from the host on this channel.
     Recv(i64),
+    /// Trades one array with other devices of the run.
+    Exchange(Exchange),
+}
+
+/// The movements of bytes that every collective is compiled to. Reductions are ordinary steps between them.
+///
+/// A device is named by its place in the run: `replica * partitions + partition`. Each device is in exactly one
+/// group. The operand and the result do not overlap, and neither is empty.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exchange {
+    /// The result is the operands of the group's members in turn, then zeros if the group is smaller than others.
+    Gather(Vec<Vec<usize>>),
+    /// Both arrays are one equal part for each member. Part `j` of member `i` becomes part `i` of member `j`.
+    AllToAll(Vec<Vec<usize>>),
+    /// Each `(source, target)` gives the target the source's operand. A source may have several targets, itself
+    /// among them. A target has one source, and a device that is no target gets zeros.
+    Permute(Vec<(usize, usize)>),
 }

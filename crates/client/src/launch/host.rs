@@ -126,6 +126,7 @@ impl Task {
             }
             HostOp::ReplicaId => give(&(context.replica as u32).to_le_bytes()),
             HostOp::PartitionId => give(&(context.partition as u32).to_le_bytes()),
+            HostOp::Exchange(_) => Err(Error::unimplemented("collectives are not supported")),
             HostOp::Infeed => incoming(
                 call,
                 &queues.infeed.pop(&|| if context.is_cancelled() { Err(cancelled()) } else { Ok(()) })?,
