@@ -1,6 +1,7 @@
 //! The client: its devices, and the ways to get an executable.
 
 use crate::compile::{self, Caches, Code, Settings, Toolchain};
+use crate::launch::Launches;
 use crate::plugin::{Connection, lacks};
 use crate::{CacheOptions, CacheStats, ClientOptions, CompileOptions, Device, Executable, SavedExecutable};
 use crate::{Plugin, PluginOptions};
@@ -12,6 +13,7 @@ use phlox_memory::Memory;
 use phlox_shape::{DeviceAssignment, Error, ErrorKind, Result, ensure};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 const MOST_DEVICES: usize = 4096;
 
@@ -47,9 +49,10 @@ impl std::fmt::Display for Attribute {
 pub(crate) struct Runtime {
     pub pool: Pool,
     pub synchronous: bool,
+    pub collective_timeout: Duration,
     /// Held while a launch claims its arguments and joins the queues, and counts the launches. So every device
     /// sees them in one order, and a launch only ever waits for earlier ones.
-    pub launches: Mutex<u64>,
+    pub launches: Mutex<Launches>,
 }
 
 struct State {
@@ -84,6 +87,7 @@ impl Client {
             "the number of devices must be from 1 to {MOST_DEVICES}, not {count}"
         );
         ensure!(options.threads != Some(0), "a client needs at least one thread");
+        ensure!(!options.collective_timeout.is_zero(), "the timeout of collectives must not be zero");
         let mut ids = options.allowed_devices.clone().unwrap_or_else(|| (0..count).collect());
         ids.sort_unstable();
         ids.dedup();
@@ -92,7 +96,8 @@ impl Client {
             "the allowed devices {ids:?} must be some of the ids below {count}"
         );
         let pool = Pool::new(options.threads.unwrap_or(0))?;
-        let runtime = Arc::new(Runtime { pool, synchronous: options.synchronous, launches: Mutex::new(0) });
+        let ClientOptions { synchronous, collective_timeout, .. } = *options;
+        let runtime = Arc::new(Runtime { pool, synchronous, collective_timeout, launches: Mutex::default() });
         let device = |id| Ok(Device::new(id, runtime.clone(), Memory::new(&options.memory)?));
         let devices = ids.into_iter().map(device).collect::<Result<_>>()?;
         Self::assemble(devices, Toolchain::Native, &options.cache, options.calls.clone())

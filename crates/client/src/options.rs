@@ -3,6 +3,7 @@
 use phlox_calls::Registry;
 use phlox_memory::MemoryOptions;
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// How to make a [`Client`](crate::Client).
 #[derive(Clone, Debug)]
@@ -16,6 +17,9 @@ pub struct ClientOptions {
     pub threads: Option<usize>,
     /// Makes transfers and launches finish before they return, unless a launch asks to be queued.
     pub synchronous: bool,
+    /// How long a device waits for another at a collective, before the run fails with `DeadlineExceeded`. The default
+    /// is 30 minutes, since the other may be compiling, loading data, or busy with earlier launches.
+    pub collective_timeout: Duration,
     /// Each device's memory.
     pub memory: MemoryOptions,
     /// Where compiled programs are kept.
@@ -27,7 +31,16 @@ pub struct ClientOptions {
 impl Default for ClientOptions {
     fn default() -> Self {
         let (memory, cache, calls) = (MemoryOptions::default(), CacheOptions::default(), Registry::new());
-        Self { devices: 1, allowed_devices: None, threads: None, synchronous: false, memory, cache, calls }
+        Self {
+            devices: 1,
+            allowed_devices: None,
+            threads: None,
+            synchronous: false,
+            collective_timeout: Duration::from_secs(30 * 60),
+            memory,
+            cache,
+            calls,
+        }
     }
 }
 

@@ -21,6 +21,7 @@
 //! # Ok::<(), phlox_shape::Error>(())
 //! ```
 
+pub mod exchange;
 mod launch;
 mod loaded;
 mod loader;

@@ -17,7 +17,7 @@ use std::time::Instant;
 /// The longest that one piece of a step should take, so that a run notices soon when it is stopped.
 const LONGEST_PIECE_NS: u64 = 20_000_000;
 const PIECES_PER_THREAD: u64 = 8;
-const COPY_PIECE_BYTES: usize = 128 << 10;
+pub(crate) const COPY_PIECE_BYTES: usize = 128 << 10;
 
 type Addresses = SmallVec<[*mut u8; 24]>;
 

@@ -2,10 +2,11 @@
 
 use phlox_client::shape::{Error, Result, ensure};
 use phlox_client::{ClientOptions, CompileOptions};
-use std::{fmt::Display, path::PathBuf, str::FromStr};
+use std::{fmt::Display, path::PathBuf, str::FromStr, time::Duration};
 
 /// The options that a variable `PHLOX_NAME` sets.
-const VARIABLES: [&str; 5] = ["threads", "memory_limit", "dump_dir", "keep_denormals", "cpu"];
+const VARIABLES: [&str; 6] =
+    ["threads", "memory_limit", "collective_timeout", "dump_dir", "keep_denormals", "cpu"];
 
 #[derive(Default)]
 pub struct Settings {
@@ -26,6 +27,13 @@ fn flag(text: &str) -> Result<bool> {
         "0" | "false" => Ok(false),
         _ => Err(Error::invalid(format!("expected true, false, 1 or 0, found `{text}`"))),
     }
+}
+
+/// `inf` is no limit.
+fn seconds(text: &str) -> Result<Duration> {
+    let seconds: f64 = parse(text)?;
+    ensure!(seconds > 0.0, "expected a positive number of seconds, found `{text}`");
+    Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
 /// Sets an option of one compilation, and says whether there is one of that name.
@@ -56,6 +64,7 @@ impl Settings {
             "asynchronous" => self.client.synchronous = !flag(text)?,
             "threads" => self.client.threads = Some(parse(text)?),
             "memory_limit" => self.client.memory.limit = Some(parse(text)?),
+            "collective_timeout" => self.client.collective_timeout = seconds(text)?,
             "cache_dir" => self.client.cache.folder = Some(text.into()),
             "dump_dir" => self.dump = Some(text.into()),
             "node_id" | "partition_index" => {}

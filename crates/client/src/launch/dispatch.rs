@@ -1,25 +1,27 @@
 //! A launch as a transaction: it claims its arguments and its memory, and then either runs or gives them back.
 
 use super::job::{Input, Job, Task};
+use super::queue::{Flight, enqueue, keep_order, oldest, oldest_if_full, record};
+use super::runs::is_whole;
 use super::{Argument, Dispatch, ExecuteOptions, Execution};
 use crate::buffer::Claim;
 use crate::compile::Code;
-use crate::event::cancelled;
 use crate::storage::{Storage, Value};
-use crate::worker::{Worker, is_nested};
+use crate::worker::is_nested;
 use crate::{Buffer, Device, Donation, Event, Executable, Parameter, lock};
 use phlox_memory::Purpose;
 use phlox_shape::{ArrayShape, Error, ErrorKind, Result, ensure};
 use smallvec::SmallVec;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-const MOST_IN_FLIGHT: usize = 32;
 /// A shorter run gains less from overlapping with its caller than it loses by waking two threads in turn.
 const CHEAP_NS: u64 = 500_000;
 /// How long a launch that lacks memory waits for an earlier execution to end and free some.
 const MEMORY_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a launch that lacks room waits for the oldest execution, before it looks whether a later one has ended.
+const ROOM_PATIENCE: Duration = Duration::from_millis(100);
 /// Keeps the ids of other runs apart from launch ids.
 const FIRST_RUN_ID: u64 = 1 << 32;
 
@@ -29,30 +31,6 @@ pub(crate) struct Share<'a> {
     /// The device's place in the assignment.
     pub place: usize,
     pub arguments: &'a [Argument<'a>],
-}
-
-/// A launched execution.
-#[derive(Clone)]
-pub(crate) struct Flight {
-    pub done: Event,
-    /// For a queued one, the job until some thread takes it.
-    job: Option<Arc<Mutex<Option<Job>>>>,
-}
-
-impl Flight {
-    /// One that is in no queue of ours.
-    pub fn new(done: Event) -> Self {
-        Self { done, job: None }
-    }
-
-    fn take(&self) -> Option<Job> {
-        lock(self.job.as_ref()?).take()
-    }
-
-    pub fn cancel(&self) {
-        self.done.request_stop();
-        self.take().into_iter().for_each(|job| job.fail(cancelled()));
-    }
 }
 
 type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
@@ -162,41 +140,20 @@ fn prepare<'a>(
     ))
 }
 
-/// The queued executions that have not ended, oldest first.
-fn queued(device: &Device) -> Vec<Event> {
-    let flights = lock(&device.queues().flights);
-    flights
-        .iter()
-        .filter(|flight| flight.job.is_some() && !flight.done.is_done())
-        .map(|flight| flight.done.clone())
-        .collect()
-}
-
-fn record(device: &Device, flight: &Flight) {
-    let mut flights = lock(&device.queues().flights);
-    flights.retain(|flight| !flight.done.is_done());
-    flights.push(flight.clone());
-}
-
-fn enqueue(job: Job, flight: &mut Flight) {
-    let device = job.task.device.clone();
-    flight.job = Some(Arc::new(Mutex::new(Some(job))));
-    record(&device, flight);
-    let (flight, worker) =
-        (flight.clone(), if is_nested() { &Worker::temporary() } else { &device.queues().launches });
-    worker.push(move |started| match (flight.take(), started) {
-        (Some(job), Ok(())) => job.run(),
-        (Some(job), Err(error)) => job.fail(error),
-        (None, _) => {}
-    });
-}
-
 /// What a launch has to do once it has let go of the lock.
 enum Next {
-    /// Run the job that is left, if any.
+    /// Run the job that is left, if any, and wait for the others if the caller wants that.
     Finish,
+    /// Return, since the caller may be the one to launch the rest of the run.
+    Return,
     /// Start again after this execution has ended.
     Retry(Event),
+}
+
+/// Whether the caller wants the executions to have ended when the launch returns.
+fn waits(options: &ExecuteOptions, device: &Device) -> bool {
+    options.dispatch == Dispatch::Inline
+        || options.dispatch == Dispatch::Automatic && device.runtime().synchronous
 }
 
 fn attempt(
@@ -206,45 +163,62 @@ fn attempt(
     jobs: &mut Jobs,
     executions: &mut Executions,
 ) -> Result<Next> {
-    let (state, runtime) = (&executable.0, shares[0].device.runtime());
-    let mut launches = lock(&runtime.launches);
-    *launches += 1;
-    let (run_id, mut claims) = (options.launch_id.map_or(FIRST_RUN_ID + *launches, u64::from), Claims::new());
+    let (state, device) = (&executable.0, shares[0].device);
+    let mut launches = lock(&device.runtime().launches);
+    launches.count += 1;
+    let (run_id, mut claims) =
+        (|turn| options.launch_id.map_or(FIRST_RUN_ID + turn, u64::from), Claims::new());
     for share in shares {
-        let (job, execution) = prepare(executable, share, options, run_id, &mut claims)?;
+        let (job, execution) = prepare(executable, share, options, run_id(launches.count), &mut claims)?;
         jobs.push(job);
         executions.push(execution);
     }
-    let cost_ns =
-        state.measured_ns.as_ref().map_or(state.code.loaded().cost_ns(), |measured| measured.load(Relaxed));
+    let (cost_ns, exchanges) = (
+        state.measured_ns.as_ref().map_or(state.code.loaded().cost_ns(), |measured| measured.load(Relaxed)),
+        state.bindings.exchanges,
+    );
+    let is_cheap = || (cost_ns < CHEAP_NS && !state.has_effects || is_nested()) && jobs[0].task.is_ready();
+    let is_apart = exchanges && !is_whole(executable, shares);
     let is_inline = shares.len() == 1
-        && match options.dispatch {
-            Dispatch::Inline => true,
-            Dispatch::Queued => false,
-            Dispatch::Automatic => {
-                runtime.synchronous
-                    || (cost_ns < CHEAP_NS && !state.has_effects || is_nested()) && jobs[0].task.is_ready()
-            }
-        };
-    if is_inline {
-        if state.has_effects && !is_nested() {
-            jobs[0].task.after.extend(queued(shares[0].device));
-        }
-        if state.measured_ns.is_some() {
-            record(shares[0].device, &executions[0].flight);
-        }
-    } else {
-        let full =
-            shares.iter().map(|share| queued(share.device)).find(|queued| queued.len() >= MOST_IN_FLIGHT);
-        if let Some(mut queued) = full.filter(|_| !is_nested()) {
-            return Ok(Next::Retry(queued.swap_remove(0)));
-        }
+        && !is_apart
+        && (waits(options, device) || options.dispatch == Dispatch::Automatic && !exchanges && is_cheap());
+    // The shares that are in flight may be waiting for one that joins their run.
+    if !is_inline
+        && launches.begins(executable, shares, options.launch_id)
+        && let Some(oldest) = shares.iter().find_map(|share| oldest_if_full(share.device))
+    {
+        return Ok(Next::Retry(oldest));
     }
     claims.into_iter().for_each(Claim::commit);
-    if !is_inline {
-        jobs.drain(..).zip(executions).for_each(|(job, execution)| enqueue(job, &mut execution.flight));
+    let (mut next, mut apart) = (Next::Finish, None);
+    if exchanges {
+        let (run, is_complete) = launches.join(executable, shares, options.launch_id);
+        for Job { task, .. } in jobs.iter_mut() {
+            (task.seat, task.run_id) = (Some(Box::new(run.seat(task.place))), run_id(run.turn));
+        }
+        (next, apart) = (if is_complete { next } else { Next::Return }, is_apart.then_some(run.turn));
     }
-    Ok(Next::Finish)
+    if is_inline {
+        keep_order(&mut jobs[0], true, None);
+        if state.measured_ns.is_some() {
+            record(device, &executions[0].flight);
+        }
+    } else {
+        jobs.drain(..)
+            .zip(executions)
+            .for_each(|(job, execution)| enqueue(job, &mut execution.flight, apart));
+    }
+    Ok(next)
+}
+
+/// A refused launch still takes its place in its run and fails it, so that no other device waits for it.
+#[cold]
+fn refuse(executable: &Executable, shares: &[Share], options: &ExecuteOptions, error: Error) -> Error {
+    if executable.0.bindings.exchanges {
+        let (run, _) = lock(&shares[0].device.runtime().launches).join(executable, shares, options.launch_id);
+        shares.iter().for_each(|share| run.seat(share.place).leave(Err(error.clone())));
+    }
+    error
 }
 
 pub(super) fn launch(
@@ -265,28 +239,27 @@ pub(super) fn launch(
                     if executions[0].flight.done.outcome() == Some(Ok(())) {
                         executions[0].results.iter_mut().for_each(Buffer::mark_ready);
                     }
-                } else if options.dispatch == Dispatch::Inline
-                    || options.dispatch == Dispatch::Automatic && shares[0].device.runtime().synchronous
-                {
+                } else if waits(options, shares[0].device) {
                     executions.iter().for_each(|execution| drop(execution.flight.done.wait()));
                 }
                 return Ok(executions);
             }
+            Ok(Next::Return) => return Ok(executions),
             Ok(Next::Retry(earlier)) => {
                 // The abandoned jobs count as readers of their arguments.
                 drop((jobs, executions));
-                earlier.wait().ok();
+                earlier.wait_timeout(ROOM_PATIENCE);
             }
             Err(error) if error.kind() == ErrorKind::ResourceExhausted && !is_nested() => {
                 drop((jobs, executions));
                 // An execution that ends frees memory, and one may have ended just now.
-                match shares.iter().find_map(|share| queued(share.device).into_iter().next()) {
+                match shares.iter().find_map(|share| oldest(share.device)) {
                     Some(oldest) if oldest.wait_timeout(MEMORY_PATIENCE).is_some() => {}
                     None if !retried => retried = true,
-                    _ => return Err(error),
+                    _ => return Err(refuse(executable, shares, options, error)),
                 }
             }
-            Err(error) => return Err(error),
+            Err(error) => return Err(refuse(executable, shares, options, error)),
         }
     }
 }

@@ -15,8 +15,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-/// For each of a program's host ops, its arrays and, if it is a custom call, its function.
-pub(crate) struct Bindings(Vec<(Site, Option<Arc<dyn Handler>>)>);
+/// A program's host ops.
+pub(crate) struct Bindings {
+    /// The arrays of each and, if it is a custom call, its function.
+    sites: Vec<(Site, Option<Arc<dyn Handler>>)>,
+    /// Whether any trades arrays with other devices.
+    pub exchanges: bool,
+    /// Whether any deals with something outside the run.
+    pub reaches_out: bool,
+}
 
 /// Puts the name and source line of an instruction in front of an error.
 fn locate(error: Error, module: &Module, is_it: impl Fn(usize, &Op) -> bool) -> Error {
@@ -44,7 +51,13 @@ impl Bindings {
             let handler = registry.load(&site).map_err(|error| locate(error, module, is_it))?;
             Ok((site, Some(handler)))
         };
-        ops.iter().map(bind).collect::<Result<_>>().map(Self)
+        let stays_in =
+            |op: &HostOp| matches!(op, HostOp::Exchange(_) | HostOp::ReplicaId | HostOp::PartitionId);
+        Ok(Self {
+            sites: ops.iter().map(bind).collect::<Result<_>>()?,
+            exchanges: ops.iter().any(|host| matches!(host.op, HostOp::Exchange(_))),
+            reaches_out: !ops.iter().all(|host| stays_in(&host.op)),
+        })
     }
 }
 
@@ -126,7 +139,7 @@ impl Task {
             }
             HostOp::ReplicaId => give(&(context.replica as u32).to_le_bytes()),
             HostOp::PartitionId => give(&(context.partition as u32).to_le_bytes()),
-            HostOp::Exchange(_) => Err(Error::unimplemented("collectives are not supported")),
+            HostOp::Exchange(_) => Err(Error::internal("an exchange is in no run")),
             HostOp::Infeed => incoming(
                 call,
                 &queues.infeed.pop(&|| if context.is_cancelled() { Err(cancelled()) } else { Ok(()) })?,
@@ -149,7 +162,11 @@ impl Task {
 
     pub(super) fn host(&self, request: &HostCall, stop: &AtomicBool) -> Result<()> {
         let (state, partitions) = (&self.executable.0, self.executable.partitions());
-        let (site, handler) = &state.bindings.0[request.number];
+        let located = |error| locate(error, &state.module, |number, _| request.origin == Some(number as u32));
+        if let (HostOp::Exchange(_), Some(seat)) = (&request.op.op, &self.seat) {
+            return seat.exchange(request, stop).map_err(located);
+        }
+        let (site, handler) = &state.bindings.sites[request.number];
         let (threads, mut context) = (
             Threads { count: self.device.runtime().pool.threads(), for_each: request.for_each },
             Context::default(),
@@ -161,8 +178,6 @@ impl Task {
         context.parallel = &threads;
         // SAFETY: the site has the op's shapes, and the executor lends the op its arrays until it returns.
         let mut call = unsafe { Call::new(site, request.operands, request.results, context) };
-        let outcome = nested(|| self.perform(&request.op.op, handler.as_deref(), &mut call));
-        outcome
-            .map_err(|error| locate(error, &state.module, |number, _| request.origin == Some(number as u32)))
+        nested(|| self.perform(&request.op.op, handler.as_deref(), &mut call)).map_err(located)
     }
 }

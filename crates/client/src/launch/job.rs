@@ -2,6 +2,7 @@
 
 use super::ExecuteOptions;
 use super::dispatch::may_fit;
+use super::runs::Seat;
 use crate::event::cancelled;
 use crate::storage::{Value, copy_corner, resized};
 use crate::{Device, Event, Executable, Promise};
@@ -31,6 +32,8 @@ pub(super) struct Task {
     pub outputs: SmallVec<[Value; 2]>,
     /// What else must end first, well or badly.
     pub after: Vec<Event>,
+    /// If the program has exchanges.
+    pub seat: Option<Box<Seat>>,
 }
 
 pub(super) struct Job {
@@ -49,7 +52,10 @@ impl Job {
     }
 
     /// Whoever sees the event end must also see the memory freed.
-    fn finish(self, outcome: Result<()>) {
+    fn finish(mut self, outcome: Result<()>) {
+        if let Some(seat) = self.task.seat.take() {
+            seat.leave(outcome.clone());
+        }
         drop(self.task);
         self.promise.set(outcome);
     }
@@ -77,7 +83,13 @@ impl Task {
             inputs: SmallVec::new(),
             outputs: SmallVec::new(),
             after: Vec::new(),
+            seat: None,
         }
+    }
+
+    /// Whether it does anything that must keep the order of its device's launches.
+    pub fn has_effects(&self) -> bool {
+        self.executable.0.has_effects && self.executable.0.bindings.reaches_out
     }
 
     pub fn is_ready(&self) -> bool {

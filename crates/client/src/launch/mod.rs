@@ -3,9 +3,13 @@
 mod dispatch;
 mod host;
 mod job;
+mod queue;
+mod runs;
 
-pub(crate) use dispatch::{Executions, Flight, Share, check_argument, check_count};
+pub(crate) use dispatch::{Executions, Share, check_argument, check_count};
 pub(crate) use host::Bindings;
+pub(crate) use queue::Flight;
+pub(crate) use runs::Launches;
 
 use crate::{Buffer, Device, Event, Executable, StepTiming};
 use dispatch::launch;
@@ -46,7 +50,7 @@ pub enum Dispatch {
     /// synchronous. Otherwise the device's.
     #[default]
     Automatic,
-    /// The launch returns when the execution has ended.
+    /// The launch returns when the execution has ended. [`Executable::execute_sharded`] has one exception.
     Inline,
     /// The device's, in the order of the launches. A launch blocks while 32 are in flight on the device.
     Queued,
@@ -70,7 +74,7 @@ pub type Observer = dyn Fn(&StepTiming) + Send + Sync;
 pub struct ExecuteOptions {
     /// Which thread drives it.
     pub dispatch: Dispatch,
-    /// Separate launches with one id are one run, and have it as their `run_id`.
+    /// Separate launches of an executable with one id are one run, and have it as their `run_id`.
     pub launch_id: Option<u32>,
     /// The host's end of `send` and `recv`.
     pub channels: Option<Arc<dyn HostChannels>>,
@@ -177,7 +181,11 @@ impl Executable {
         Ok(launch(self, &shares.collect::<smallvec::SmallVec<[_; 1]>>(), options)?.into_vec())
     }
 
-    /// Launches one device's share of the program. See [`ExecuteOptions::launch_id`].
+    /// Launches one device's share of the program. The n-th such launch of this executable on each device, among
+    /// those with the same [`ExecuteOptions::launch_id`] or with none, are one run.
+    ///
+    /// If the program has collectives, only the launch that completes this process's shares of a run ever waits for
+    /// its execution, and one that returns an error fails the run.
     pub fn execute_sharded(
         &self,
         device: &Device,

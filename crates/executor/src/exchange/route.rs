@@ -1,0 +1,69 @@
+//! What one device sends and receives in one exchange.
+
+use super::{Kind, Label};
+use crate::program::{Exchange, Host, HostOp};
+use phlox_shape::{Error, Result};
+use smallvec::SmallVec;
+use std::ops::Range;
+
+/// Another device, and where the part that is traded with it starts in this device's array.
+#[derive(Clone, Copy)]
+pub(super) struct Leg {
+    pub peer: usize,
+    pub offset: usize,
+}
+
+pub(super) type Legs = SmallVec<[Leg; 8]>;
+
+pub(super) struct Route {
+    pub label: Label,
+    pub sends: Legs,
+    pub receives: Legs,
+    /// The bytes of the result that no device fills.
+    pub zeros: Range<usize>,
+}
+
+/// FNV-1a, since other processes must get the same number.
+fn hash(group: &[usize]) -> u64 {
+    group.iter().fold(0xcbf29ce484222325, |hash, &place| (hash ^ place as u64).wrapping_mul(0x100000001b3))
+}
+
+fn legs(peers: impl Iterator<Item = usize>, stride: usize) -> Legs {
+    peers.enumerate().map(|(i, peer)| Leg { peer, offset: i * stride }).collect()
+}
+
+impl Route {
+    /// The route of the device in `place` of `places`. Every leg lies within its array.
+    pub fn new(host: &Host, place: usize, places: usize) -> Result<Self> {
+        let malformed = || Error::internal(format!("place {place} of {places} cannot do {:?}", host.op));
+        let (HostOp::Exchange(exchange), [operand]) = (&host.op, &host.operand_shapes[..]) else {
+            return Err(malformed());
+        };
+        let (operand, result) = (operand.as_array()?.bytes(), host.result_shape.as_array()?.bytes());
+        let (label, sends, receives) = match exchange {
+            Exchange::Gather(groups) | Exchange::AllToAll(groups) => {
+                let group = groups.iter().find(|group| group.contains(&place)).ok_or_else(malformed)?;
+                let (kind, bytes, stride) = match exchange {
+                    Exchange::Gather(_) => (Kind::Gather, operand, 0),
+                    _ => (Kind::AllToAll, operand / group.len(), operand / group.len()),
+                };
+                let members = group.iter().copied();
+                (
+                    Label { kind, group: hash(group), bytes },
+                    legs(members.clone(), stride),
+                    legs(members, bytes),
+                )
+            }
+            Exchange::Permute(pairs) => (
+                Label { kind: Kind::Permute, group: 0, bytes: operand },
+                legs(pairs.iter().filter(|pair| pair.0 == place).map(|pair| pair.1), 0),
+                legs(pairs.iter().filter(|pair| pair.1 == place).map(|pair| pair.0), operand),
+            ),
+        };
+        let filled = receives.len() * label.bytes;
+        if filled > result || sends.iter().chain(&receives).any(|leg| leg.peer >= places) {
+            return Err(malformed());
+        }
+        Ok(Self { label, sends, receives, zeros: filled..result })
+    }
+}
