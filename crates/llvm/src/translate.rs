@@ -176,6 +176,11 @@ impl<'c> Translator<'_, 'c> {
             Inst::Select(condition, a, b) => self.select(self.get(condition)?, self.get(a)?, self.get(b)?)?,
             Inst::Cast(cast, a) => self.cast(cast, self.get(a)?, self.source.ty(a).kind, ty)?,
             Inst::Splat(a) => self.splat(self.get(a)?, ty)?,
+            Inst::Shuffle(a, b, ref lanes)
+                if a == b && self.shuffle_may_hang(self.source.ty(a), lanes.len()) =>
+            {
+                self.shuffle_hidden_bytes(self.get(a)?, lanes)?
+            }
             Inst::Shuffle(a, b, ref lanes) => {
                 self.shuffle(self.get(a)?, self.get(b)?, lanes.iter().map(|&i| i.into()))?
             }
