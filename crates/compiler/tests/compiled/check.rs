@@ -1,41 +1,78 @@
 //! Runs a module both ways, and compares the results.
 
-use crate::guarded::Guarded;
+use crate::guarded::{Edge, Guarded};
 use phlox_compiler::{Hooks, Isa, Options, compile};
 use phlox_executor::{HostCall, Launch, Loaded, Pool, program::HostOp};
 use phlox_hlo::Module;
-use phlox_shape::{Array, ElementType, Literal, Scalar};
-use std::sync::{LazyLock, Mutex};
+use phlox_shape::{Array, ArrayShape, ElementType, Literal, Scalar, Shape};
+use std::ops::Range;
+use std::sync::{Mutex, OnceLock};
 
 /// The instruction sets that this CPU runs.
 pub fn isas() -> Vec<Isa> {
     Isa::ALL.into_iter().filter(|&isa| isa <= Isa::detect()).collect()
 }
 
+/// A module with its arguments, and how close its results must be to the interpreter's.
+#[derive(Clone)]
+pub struct Case {
+    pub module: Module,
+    pub arguments: Vec<Literal>,
+    pub bound: Bound,
+    pub keep_denormals: bool,
+}
+
 pub fn load(module: &Module, isa: Isa, keep_denormals: bool) -> Result<Loaded, String> {
     let mut options = Options::default();
     (options.isa, options.keep_denormals, options.check) = (Some(isa), keep_denormals, true);
+    // Each further batch of kernels costs LLVM as much as a small module does.
+    options.threads = 1;
     let compiled = compile(module, &options, &Hooks::default()).map_err(|error| error.to_string())?;
-    Ok(Loaded::new(&compiled.program).unwrap())
+    Loaded::new(&compiled.program).map_err(|error| error.to_string())
 }
 
-fn run_on(pool: &Pool, module: &Module, loaded: &Loaded, arguments: &[Literal]) -> Vec<Array> {
-    let given: Vec<_> =
-        arguments.iter().flat_map(Literal::leaves).map(|leaf| leaf.as_array().unwrap()).collect();
-    let place = |array: &&Array| {
-        let mut memory = Guarded::new(array.bytes().len(), array.shape().ty().bytes());
-        memory.contents().copy_from_slice(array.bytes());
+/// Calls `copy` with the bytes that each element has in row-major order, and those it has in `shape`'s layout.
+fn for_each_place(shape: &ArrayShape, mut copy: impl FnMut(Range<usize>, Range<usize>)) {
+    if shape.is_row_major() {
+        return copy(0..shape.bytes(), 0..shape.bytes());
+    }
+    let (order, strides, width) = (shape.layout().minor_to_major, shape.strides(), shape.ty().bytes());
+    for i in 0..shape.elements() {
+        let sizes = shape.dims();
+        let place = order.iter().rev().fold(0, |place, &d| place * sizes[d] + i / strides[d] % sizes[d]);
+        copy(i * width..(i + 1) * width, place * width..(place + 1) * width);
+    }
+}
+
+fn run_on(
+    pool: &Pool,
+    edge: Edge,
+    module: &Module,
+    loaded: &Loaded,
+    arguments: &[Literal],
+) -> Result<Vec<Array>, String> {
+    let (result, parameters) = (module.entry().result_shape(), module.entry().parameter_shapes());
+    let laid_out = |(leaf, shape): (&Literal, &Shape)| {
+        let (array, mut bytes) = (leaf.as_array().unwrap(), vec![0; shape.bytes()]);
+        for_each_place(shape.as_array().unwrap(), |from, to| bytes[to].copy_from_slice(&array.bytes()[from]));
+        (bytes, array.shape().ty().bytes())
+    };
+    let leaves = arguments.iter().flat_map(Literal::leaves).zip(parameters.iter().flat_map(Shape::leaves));
+    let given = Vec::from_iter(leaves.map(laid_out));
+    let place = |(bytes, align): &(Vec<u8>, usize)| {
+        let mut memory = Guarded::new(bytes.len(), *align, edge);
+        memory.contents().copy_from_slice(bytes);
         memory
     };
     let mut inputs: Vec<_> = given.iter().map(place).collect();
-    let (result, parameters) = (module.entry().result_shape(), module.entry().parameter_shapes());
-    let mut outputs: Vec<_> = result.leaves().iter().map(|leaf| Guarded::new(leaf.bytes(), 64)).collect();
+    let mut outputs: Vec<_> =
+        result.leaves().iter().map(|leaf| Guarded::new(leaf.bytes(), 64, edge)).collect();
     for alias in &module.aliases {
         let before: usize = parameters[..alias.parameter.number].iter().map(|shape| shape.leaf_count()).sum();
         let leaf = before + parameters[alias.parameter.number].subshape(&alias.parameter.path).unwrap().1;
-        outputs[result.subshape(&alias.output).unwrap().1].contents().copy_from_slice(given[leaf].bytes());
+        outputs[result.subshape(&alias.output).unwrap().1].contents().copy_from_slice(&given[leaf].0);
     }
-    let arena = Guarded::new(loaded.arena_bytes(), 64);
+    let arena = Guarded::new(loaded.arena_bytes(), 64, edge);
     let arguments: Vec<_> = inputs.iter().map(|input| input.address().cast_const()).collect();
     let results: Vec<_> = outputs.iter().map(Guarded::address).collect();
     let (mut launch, state) = (Launch::new(pool, &arguments, &results, arena.address()), Mutex::new(0u128));
@@ -50,25 +87,44 @@ fn run_on(pool: &Pool, module: &Module, loaded: &Loaded, arguments: &[Literal]) 
     };
     launch.host = Some(&host);
     // SAFETY: every array was sized from the module, and nothing else can reach any of them.
-    unsafe { loaded.run(&launch) }.unwrap();
-    assert!(
-        inputs.iter_mut().zip(&given).all(|(input, array)| input.contents() == array.bytes()),
-        "an argument was written"
-    );
-    let shapes = result.leaves().into_iter().map(|leaf| leaf.as_array().unwrap());
-    shapes
-        .zip(&mut outputs)
-        .map(|(shape, output)| {
-            Array::from_bytes(shape.ty(), shape.dims(), output.contents().to_vec()).unwrap()
-        })
-        .collect()
+    unsafe { loaded.run(&launch) }.map_err(|error| error.to_string())?;
+    if !inputs.iter_mut().zip(&given).all(|(input, given)| input.contents() == given.0) {
+        return Err("an argument was written".into());
+    }
+    if !inputs.iter().chain(&outputs).chain([&arena]).all(Guarded::is_intact) {
+        return Err("memory beside an array was written".into());
+    }
+    let read = |(leaf, output): (&Shape, &mut Guarded)| {
+        let (shape, mut bytes, output) = (leaf.as_array().unwrap(), vec![0; leaf.bytes()], output.contents());
+        for_each_place(shape, |to, from| bytes[to].copy_from_slice(&output[from]));
+        if shape.ty().bits() < 8 && bytes.iter().any(|byte| byte >> shape.ty().bits() != 0) {
+            return Err(format!("a result of type {} has high bits set", shape.ty()));
+        }
+        Ok(Array::from_bytes(shape.ty(), shape.dims(), bytes).unwrap())
+    };
+    result.leaves().into_iter().zip(&mut outputs).map(read).collect()
+}
+
+/// The numbers of threads that results are compared on, besides one.
+pub const THREADS: [usize; 4] = [2, 3, 4, 7];
+
+fn run_with(
+    threads: usize,
+    module: &Module,
+    loaded: &Loaded,
+    arguments: &[Literal],
+) -> Result<Vec<Array>, String> {
+    static POOLS: [OnceLock<Pool>; 8] = [const { OnceLock::new() }; 8];
+    let [alone, shared] = [(1, Edge::End), (threads, Edge::Start)].map(|(threads, edge)| {
+        run_on(POOLS[threads].get_or_init(|| Pool::new(threads).unwrap()), edge, module, loaded, arguments)
+    });
+    let (alone, shared) = (alone?, shared?);
+    if alone == shared { Ok(alone) } else { Err(format!("the results differ on 1 and {threads} threads")) }
 }
 
 /// The results, which must be the same bits on one thread and on three.
 pub fn run(module: &Module, loaded: &Loaded, arguments: &[Literal]) -> Result<Vec<Array>, String> {
-    static POOLS: LazyLock<[Pool; 2]> = LazyLock::new(|| [1, 3].map(|threads| Pool::new(threads).unwrap()));
-    let [alone, shared] = [0, 1].map(|i| run_on(&POOLS[i], module, loaded, arguments));
-    if alone == shared { Ok(alone) } else { Err("the results depend on the number of threads".into()) }
+    run_with(3, module, loaded, arguments)
 }
 
 pub fn interpret(module: &Module, arguments: &[Literal], keep_denormals: bool) -> Vec<Array> {
@@ -138,15 +194,24 @@ pub fn compare(actual: &Array, expected: &Array, bound: Bound) -> Result<(), (us
     })
 }
 
-/// Why compiled code disagrees with the interpreter on any of these instruction sets, if it does.
-pub fn disagreement(module: &Module, arguments: &[Literal], isas: &[Isa], bound: Bound) -> Option<String> {
-    let expected = interpret(module, arguments, false);
-    let attempt =
-        |isa| {
-            let actual = run(module, &load(module, isa, false)?, arguments)?;
-            actual.iter().zip(&expected).enumerate().try_for_each(|(i, (a, e))| {
-                compare(a, e, bound).map_err(|why| format!("result {i}: {}", why.1))
-            })
+impl Case {
+    pub fn expected(&self) -> Vec<Array> {
+        interpret(&self.module, &self.arguments, self.keep_denormals)
+    }
+
+    pub fn compare(&self, actual: &[Array], expected: &[Array]) -> Result<(), String> {
+        actual.iter().zip(expected).enumerate().try_for_each(|(i, (a, e))| {
+            compare(a, e, self.bound).map_err(|why| format!("result {i}: {}", why.1))
+        })
+    }
+
+    /// Why compiled code disagrees with the interpreter on any of these instruction sets, if it does.
+    pub fn disagreement(&self, isas: &[Isa], threads: usize) -> Option<String> {
+        let expected = self.expected();
+        let attempt = |isa| {
+            let loaded = load(&self.module, isa, self.keep_denormals)?;
+            self.compare(&run_with(threads, &self.module, &loaded, &self.arguments)?, &expected)
         };
-    isas.iter().find_map(|&isa| attempt(isa).err().map(|why| format!("{isa:?}: {why}")))
+        isas.iter().find_map(|&isa| attempt(isa).err().map(|why| format!("{isa:?}: {why}")))
+    }
 }

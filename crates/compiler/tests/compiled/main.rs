@@ -2,10 +2,13 @@
 
 mod accuracy;
 mod check;
+mod differential;
 mod elementwise;
 mod generate;
 mod guarded;
+mod huge;
 mod layers;
 mod programs;
 mod random;
+mod regressions;
 mod running;

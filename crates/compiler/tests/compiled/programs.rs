@@ -1,6 +1,6 @@
 //! The ops and patterns that random modules lack, at sizes that reach tiling, tails and threads.
 
-use crate::check::{self, Bound};
+use crate::check::{self, Bound, Case};
 use crate::random::Random;
 use phlox_compiler::{Hooks, Options, compile};
 use phlox_hlo::Module;
@@ -39,14 +39,14 @@ fn check_with(types: &[&str], bound: Bound, callees: &str, entry: &str) {
             .collect();
         // The first type runs on every instruction set, and the others take turns.
         let isas = if i == 0 { &isas[..] } else { &isas[i % isas.len()..][..1] };
-        if let Some(why) = check::disagreement(&module, &arguments, isas, bound) {
+        if let Some(why) = (Case { module, arguments, bound, keep_denormals: false }).disagreement(isas, 3) {
             panic!("{ty}: {why}\n{entry}");
         }
     }
 }
 
 #[track_caller]
-fn exact(types: &[&str], entry: &str) {
+pub fn exact(types: &[&str], entry: &str) {
     check_with(types, Bound::Equal, "", entry);
 }
 

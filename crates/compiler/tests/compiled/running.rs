@@ -1,6 +1,7 @@
 //! What the executor promises of compiled code besides its results.
 
 use crate::check::{self, Bound};
+use crate::guarded::{Edge, Guarded};
 use phlox_compiler::Isa;
 use phlox_executor::{Launch, Pool};
 use phlox_hlo::Module;
@@ -35,7 +36,7 @@ fn an_endless_compiled_loop_stops_when_asked() {
     let (loaded, pool, stop) =
         (check::load(&module, Isa::detect(), false).unwrap(), Pool::new(1).unwrap(), AtomicBool::new(false));
     let [argument, result, arena] =
-        [4, 4, loaded.arena_bytes()].map(|bytes| crate::guarded::Guarded::new(bytes, 64));
+        [4, 4, loaded.arena_bytes()].map(|bytes| Guarded::new(bytes, 64, Edge::End));
     let (arguments, results) = ([argument.address().cast_const()], [result.address()]);
     let mut launch = Launch::new(&pool, &arguments, &results, arena.address());
     launch.stop = Some(&stop);

@@ -1,34 +1,42 @@
-//! Random modules whose results are exact in any order of evaluation.
+//! Random modules whose results do not depend on the order of evaluation.
 //!
-//! `PHLOX_TEST_SEEDS=FIRST..END` runs other seeds than the usual ones.
+//! Element-wise ops that round correctly, movement, and anything on integers are exact for all values. Sums of
+//! floats are exact for small whole numbers, so each array carries a bound, and is *tamed* before a sum if that
+//! is too large. The signs of NaNs, and of sums that are zero, are left open, so an array is *settled* before
+//! an op that would reveal them.
 
-mod compute;
+mod contraction;
+mod control;
+mod elementwise;
+mod indexing;
 mod movement;
+mod reduction;
+mod values;
 
-use crate::check::{self, Bound};
+use crate::check::{Bound, Case};
 use crate::random::Random;
-use phlox_hlo::{Alias, Builder, Module, ParameterPath, Value};
-use phlox_shape::{ElementType, Literal, Shape};
+use phlox_hlo::{Alias, Builder, InstrId, Module, Op, ParameterPath, UnaryOp, Value};
+use phlox_shape::{ArrayShape, ElementType, Layout, Literal};
+use values::Node;
 
-/// The size of the arguments' elements, and of anything that has been tamed.
-const SMALL: f64 = 7.0;
-/// Floats stay below this, where every whole number is exact.
-const EXACT: f64 = (1 << 23) as f64;
-
-/// An array, and a bound on its elements.
+/// What holds throughout a module.
 #[derive(Clone, Copy)]
-struct Node<'b> {
-    value: Value<'b>,
-    bound: f64,
+struct Style {
+    /// Whether arguments hold extreme values. The signs of zeros are then compared too.
+    extreme: bool,
+    keep_denormals: bool,
+    /// About the most elements in one array.
+    budget: usize,
 }
 
 struct Generator<'r, 'b> {
     b: &'b Builder<'b>,
     random: &'r mut Random,
-    ty: ElementType,
-    /// About the most elements in one array.
-    budget: usize,
+    style: Style,
     nodes: Vec<Node<'b>>,
+    /// The arrays that some later step has drawn.
+    used: Vec<InstrId>,
+    arguments: Vec<Literal>,
     /// How many loops and branches this is within. Only the entry has parameters to add.
     depth: usize,
 }
@@ -39,202 +47,144 @@ fn product(dims: &[usize]) -> usize {
 
 impl<'b> Generator<'_, 'b> {
     fn size(&mut self, most: usize) -> usize {
+        let most = most.max(1);
         let size = match self.random.below(4) {
             0 => 1 + self.random.below(4),
-            1 => 1 << self.random.below(9),
+            // At the edge of a vector or a tile, or just to one side of it.
+            1 => {
+                let edge = self.random.pick(&[1, 1, 1, 3, 7]) << self.random.below(1 + most.ilog2() as usize);
+                edge + self.random.below(3) - 1
+            }
             2 => 1 + self.random.below(40),
-            _ => 1 + self.random.below(most.max(1)),
+            _ => 1 + self.random.below(most),
         };
-        size.min(most.max(1))
+        size.clamp(1, most)
     }
 
-    fn dims(&mut self) -> Vec<usize> {
-        let mut dims = Vec::new();
-        for _ in 0..1 + self.random.below(4) {
-            dims.push(self.size(self.budget / product(&dims)));
+    fn dims(&mut self, rank: usize) -> Vec<usize> {
+        let (mut dims, budget) = (Vec::new(), self.style.budget);
+        for left in (0..rank).rev() {
+            let room = (budget / product(&dims)).max(1);
+            dims.push(match left {
+                0 if budget > 1000 => room - self.random.below(room / 2 + 1).min(room - 1),
+                3.. => 1 + self.random.below(room.min(3)),
+                _ => self.size(room),
+            });
         }
-        self.random.permutation(dims.len()).into_iter().map(|dim| dims[dim]).collect()
-    }
-
-    /// An array that nothing has used yet.
-    fn fresh(&mut self, ty: ElementType, dims: &[usize]) -> Node<'b> {
-        let value = if self.depth == 0 {
-            self.b.parameter(Shape::array(ty, dims))
-        } else {
-            let counted = self.b.iota(ElementType::S32, &[product(dims)], 0) * self.random.between(1, 12);
-            (counted.binary(phlox_hlo::BinaryOp::Remainder, 13) - 6).reshape(dims).convert(ty)
-        };
-        Node { value, bound: 2.0 * SMALL }
-    }
-
-    /// Mostly a recent array.
-    fn any(&mut self) -> Node<'b> {
-        let back = if self.random.one_in(3) {
-            self.random.below(self.nodes.len())
-        } else {
-            self.random.below(self.nodes.len().min(2))
-        };
-        self.nodes[self.nodes.len() - 1 - back]
-    }
-
-    fn shaped(&mut self, dims: &[usize]) -> Node<'b> {
-        let fitting: Vec<_> =
-            self.nodes.iter().copied().filter(|node| product(&node.value.dims()) == product(dims)).collect();
-        if !fitting.is_empty() && !self.random.one_in(4) {
-            let node = self.random.pick(&fitting);
-            return Node { value: node.value.reshape(dims), ..node };
+        if rank > 0 && self.random.one_in(40) {
+            dims[0] = 0;
         }
-        let kept =
-            if self.random.one_in(2) { self.random.subset(dims.len()) } else { (0..dims.len()).collect() };
-        let node = self.fresh(self.ty, &Vec::from_iter(kept.iter().map(|&dim| dims[dim])));
-        Node { value: node.value.broadcast(dims, &kept), ..node }
-    }
-
-    /// `node`, made small if it would be inexact after growing by `factor`.
-    fn tamed(&self, node: Node<'b>, factor: f64) -> Node<'b> {
-        if self.ty.is_integer() || node.bound * factor < EXACT {
-            return node;
-        }
-        Node {
-            value: node
-                .value
-                .convert(ElementType::S32)
-                .binary(phlox_hlo::BinaryOp::Remainder, 8)
-                .convert(self.ty),
-            bound: SMALL,
-        }
-    }
-
-    /// Indices of any type, some of them out of range.
-    fn indices(&mut self, dims: &[usize], limit: usize) -> Value<'b> {
-        use ElementType::*;
-        let base = match self.random.below(3) {
-            0 if dims.is_empty() => return self.b.int(S32, self.random.between(-1, limit as i64 + 1).into()),
-            0 => self.shaped(dims).value.convert(S32),
-            _ => self.fresh(S32, dims).value,
-        };
-        (base * (limit / 10 + 1) + limit / 2).convert(self.random.pick(&[S32, S32, S64, U8, S16, U32, U64]))
+        self.random.permutation(rank).into_iter().map(|dim| dims[dim]).collect()
     }
 
     fn grow(&mut self, steps: usize) {
         for _ in 0..steps {
             let x = self.any();
-            let made = match self.random.below(21) {
-                0..6 => Some(self.elementwise(x)),
-                6..13 => self.movement(x),
-                13..20 => self.compute(x),
+            let (count, used) = (self.nodes.len(), self.used.len() - 1);
+            let made = match self.random.below(32) {
+                // This would take the interpreter long, so it gets only ops that shrink it.
+                _ if product(&x.value.dims()) > 4 * self.style.budget => Some(self.sliced(x)),
+                0..10 => self.elementwise(x),
+                10..18 => self.movement(x),
+                18..22 => self.indexing(x),
+                22..27 => self.reduction(x),
+                27..30 => self.contraction(x),
                 _ => self.control(x),
             };
             self.nodes.extend(made);
-        }
-    }
-
-    /// Arrays like `state`, made from it by a few random steps in the computation that `b` builds.
-    fn nested<'c>(&mut self, b: &'c Builder<'c>, state: &[Value<'c>]) -> Vec<Value<'c>> {
-        let nodes = state.iter().map(|&value| Node { value, bound: 2.0 * SMALL }).collect();
-        let steps = self.random.below(7);
-        let mut inner = Generator {
-            b,
-            random: self.random,
-            ty: self.ty,
-            budget: self.budget,
-            nodes,
-            depth: self.depth + 1,
-        };
-        inner.grow(steps);
-        let next = |value: &Value| {
-            let node = inner.shaped(&value.dims());
-            inner.tamed(node, EXACT / (2.0 * SMALL + 1.0)).value
-        };
-        state.iter().map(next).collect()
-    }
-
-    fn control(&mut self, x: Node<'b>) -> Option<Node<'b>> {
-        let (b, other) = (self.b, self.any());
-        let state = [x, other].map(|node| self.tamed(node, EXACT / (2.0 * SMALL + 1.0)).value);
-        if self.depth > 1 {
-            return None;
-        }
-        let results = if self.random.one_in(3) {
-            let (argument, mut branches) = (b.tuple(&state), Vec::new());
-            for _ in 0..2 {
-                branches.push(b.computation("branch", |c| {
-                    c.tuple(&self.nested(c, &c.parameter(argument.shape()).elements()))
-                }));
+            if self.nodes.len() == count {
+                self.used.truncate(used);
             }
-            let selector = self.fresh(ElementType::S32, &[]).value;
-            let selector = if self.random.one_in(2) { selector.lt(0) } else { selector };
-            b.op(phlox_hlo::Op::Conditional { branches }, &[selector, argument, argument]).elements()
-        } else {
-            let start = b.tuple(&[self.fresh(ElementType::S32, &[]).value.max(-1), state[0], state[1]]);
-            let condition = b.computation("condition", |c| c.parameter(start.shape()).element(0).lt(4));
-            let body = b.computation("body", |c| {
-                let state = c.parameter(start.shape()).elements();
-                c.tuple(&[&[state[0] + 1][..], &self.nested(c, &state[1..])].concat())
-            });
-            b.op(phlox_hlo::Op::While { condition, body }, &[start]).elements().split_off(1)
-        };
-        self.nodes.push(Node { value: results[1], bound: 2.0 * SMALL });
-        Some(Node { value: results[0], bound: 2.0 * SMALL })
+        }
+    }
+
+    /// An elementary function of the last array, and the bound on its error.
+    fn inexact(&mut self) -> (Value<'b>, Bound) {
+        use ElementType::*;
+        let functions = UnaryOp::ALL.iter().filter(|&&op| Op::Unary(op).is_transcendental());
+        let (op, ty) =
+            (*self.random.pick(&Vec::from_iter(functions)), self.random.pick(&[F32, F32, F64, Bf16]));
+        let x = self.converted(self.nodes[self.nodes.len() - 1], ty);
+        (self.settled(x).value.unary(op), Bound::Ulps(if ty == Bf16 { 1.0 } else { 3.0 }))
     }
 }
 
-/// The module for a seed, cut short after `most` steps, and its arguments.
-fn generate(seed: u64, most: usize) -> (Module, Vec<Literal>) {
-    use ElementType::*;
+/// Gives other layouts to some arrays, the parameters and results among them.
+fn lay_out(module: &mut Module, random: &mut Random) {
+    for computation in module.ids() {
+        for id in module[computation].ids() {
+            let instruction = &mut module[computation][id];
+            let mut shuffle = |array: &ArrayShape| match random.one_in(2) {
+                true => array.clone().with_layout(Layout::new(random.permutation(array.rank()))),
+                false => array.clone(),
+            };
+            if !matches!(instruction.op, Op::Constant(_)) {
+                instruction.shape = instruction.shape.map_arrays(&mut shuffle);
+            }
+        }
+    }
+}
+
+/// Lets most results overwrite an argument, if there is one of the same size.
+fn alias(module: &mut Module, random: &mut Random) {
+    let mut free = Vec::from_iter(module.entry().parameter_shapes().into_iter().enumerate());
+    for (output, result) in module.entry().result_shape().clone().leaves().into_iter().enumerate() {
+        let fitting = Vec::from_iter((0..free.len()).filter(|&i| free[i].1.bytes() == result.bytes()));
+        if !fitting.is_empty() && !random.one_in(4) {
+            let parameter = ParameterPath { number: free.remove(random.pick(&fitting)).0, path: Vec::new() };
+            module.aliases.push(Alias { output: vec![output], parameter, must: false });
+        }
+    }
+}
+
+/// The module and the arguments for a seed.
+pub fn generate(seed: u64) -> Case {
     let (b, mut random) = (Builder::new("random"), Random(seed));
-    let (ty, budget) = (
-        random.pick(&[F32, F32, F32, S32, S32, F64, S8, U16, S64]),
-        random.pick(&[6, 60, 600, 6000, 100_000]),
-    );
-    let steps = most.min(2 + random.below(14));
-    let mut g = Generator { b: &b, random: &mut random, ty, budget, nodes: Vec::new(), depth: 0 };
-    let dims = g.dims();
+    // Large arrays reach tiles and threads, but cost the interpreter most of a run's time.
+    let (budget, most_steps) = match random.below(100) {
+        0..12 => (8, 8),
+        12..50 => (70, 7),
+        50..85 => (500, 6),
+        85..97 => (5000, 4),
+        _ => (140_000, 3),
+    };
+    let style = Style { extreme: random.one_in(2), keep_denormals: random.one_in(3), budget };
+    let mut g = Generator {
+        b: &b,
+        random: &mut random,
+        style,
+        nodes: Vec::new(),
+        used: Vec::new(),
+        arguments: Vec::new(),
+        depth: 0,
+    };
+    let (ty, rank) =
+        (g.element_type(), g.random.pick(&[0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8]));
+    let (dims, steps) = (g.dims(rank), 2 + g.random.below(most_steps - 1));
     let first = g.fresh(ty, &dims);
     g.nodes.push(first);
     g.grow(steps);
-    let results = [g.nodes[g.nodes.len() - 1], g.any(), g.any()].map(|node| node.value);
-    let mut module = b.finish(b.tuple(&results[..1 + random.below(3)])).unwrap();
-    let parameters = module.entry().parameter_shapes();
-    if let Some(number) =
-        parameters.iter().position(|shape| *shape == results[0].shape()).filter(|_| random.one_in(2))
-    {
-        module.aliases.push(Alias {
-            output: vec![0],
-            parameter: ParameterPath { number, path: Vec::new() },
-            must: false,
-        });
+
+    let (mut results, mut bound) = (Vec::new(), if style.extreme { Bound::Identical } else { Bound::Equal });
+    if style.keep_denormals && g.random.one_in(12) {
+        let inexact = g.inexact();
+        (results, bound) = (vec![inexact.0], inexact.1);
+    } else {
+        // Dead code would test nothing, so the results are the arrays that nothing else uses.
+        let unused =
+            g.nodes.iter().rev().map(|node| node.value).filter(|value| !g.used.contains(&value.id()));
+        results.extend(unused.take(4));
+        if results.is_empty() || g.random.one_in(4) {
+            results.push(g.any().value);
+        }
     }
-    let argument = |shape: &Shape| -> Literal { random.whole(shape.as_array().unwrap(), SMALL as i64) };
-    (module, parameters.iter().map(argument).collect())
-}
-
-fn check_seeds(half: u64) {
-    let seeds = std::env::var("PHLOX_TEST_SEEDS").unwrap_or_else(|_| "0..600".into());
-    let [first, end] =
-        <[&str; 2]>::from(seeds.split_once("..").unwrap()).map(|end| end.parse::<u64>().unwrap());
-    let (isas, mut faults) = (check::isas(), Vec::new());
-    for seed in (first..end).filter(|seed| seed % 2 == half) {
-        let attempt = |steps| {
-            let (module, arguments) = generate(seed, steps);
-            let isa = isas[(seed as usize / 2 % 4).min(isas.len() - 1)];
-            check::disagreement(&module, &arguments, &[isa], Bound::Equal)
-                .map(|why| format!("seed {seed}: {why}\n{module}"))
-        };
-        // The shortest start of the module that fails is the easiest to read.
-        faults.extend(attempt(usize::MAX).map(|whole| (1..16).find_map(attempt).unwrap_or(whole)));
+    let (arguments, built) = (g.arguments, b.finish(b.tuple(&results)));
+    let mut module = built.unwrap_or_else(|error| panic!("seed {seed} gives a bad module: {error}"));
+    if random.one_in(4) {
+        lay_out(&mut module, &mut random);
     }
-    faults.sort_by_key(String::len);
-    let headings: Vec<_> = faults.iter().filter_map(|fault| fault.lines().next()).collect();
-    assert!(faults.is_empty(), "{}\n\n{}", headings.join("\n"), faults[0]);
-}
-
-#[test]
-fn even_seeds() {
-    check_seeds(0);
-}
-
-#[test]
-fn odd_seeds() {
-    check_seeds(1);
+    if random.one_in(2) {
+        alias(&mut module, &mut random);
+    }
+    Case { module, arguments, bound, keep_denormals: style.keep_denormals }
 }
