@@ -1,6 +1,7 @@
 //! Rewrites that choose how an op will run: as generated code or in the kernel library, whole or in pieces.
 
 mod bitcast;
+mod concatenate;
 mod contraction;
 mod convolution;
 mod ragged;
@@ -104,6 +105,7 @@ fn rewrite<'b>(
             .or_else(|| contraction::in_library_types(op, &operands(), result)),
         Op::RaggedDot(ragged) => Some(ragged::canonical(computation, ragged, &operands(), result)),
         Op::Scatter(scatter) => scatter::by_rows(scatter, &operands()),
+        Op::Concatenate { dim } => concatenate::in_groups(&operands(), *dim),
         Op::BitcastConvert => bitcast::between_widths(operands()[0], result),
         Op::Reduce { dims, reducer } => reduction::split(module, &operands(), dims, *reducer),
         Op::ReduceWindow { .. } => scan::rewrite(module, computation, b, instruction),

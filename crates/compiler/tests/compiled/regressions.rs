@@ -1,4 +1,4 @@
-//! One small program for each kind of fault that random modules have found.
+//! One small program for each kind of fault that random or outsized modules have found.
 
 use crate::programs::exact;
 
@@ -13,4 +13,18 @@ fn shuffles_of_bytes_compile() {
             ),
         );
     }
+}
+
+#[test]
+fn a_concatenation_of_very_many_parts() {
+    let parts = Vec::from_iter((0..641).map(|i| if i % 128 % 3 == 0 { "x" } else { "y" }));
+    let columns: usize = parts.iter().map(|&part| if part == "x" { 3 } else { 1 }).sum();
+    exact(
+        &["s16"],
+        &format!(
+            "x = T[2,3] parameter(0) y = T[2,1] parameter(1)
+            ROOT r = T[2,{columns}] concatenate({}), dimensions={{1}}",
+            parts.join(", ")
+        ),
+    );
 }
