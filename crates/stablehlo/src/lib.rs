@@ -25,6 +25,7 @@ mod tree;
 
 use phlox_hlo::Module;
 use phlox_shape::{Error, Result};
+use std::borrow::Cow;
 
 /// The newest version of portable bytecode that can be read, as major, minor and patch.
 pub const NEWEST_VERSION: [u32; 3] = [1, 25, 0];
@@ -41,13 +42,23 @@ pub const RESULT_MEMORY_KINDS: &str = "result_memory_kinds";
 
 /// Whether `bytes` begin as MLIR bytecode or MLIR text does.
 pub fn recognises(bytes: &[u8]) -> bool {
-    bytes.starts_with(bytecode::MAGIC) || text::recognises(bytes)
+    bytes.starts_with(bytecode::MAGIC) || text::recognises(&unmarked(&bytes[..bytes.len().min(1 << 16)]))
+}
+
+/// Text as UTF-8 with no byte order mark. Windows shells redirect output with one, or as UTF-16.
+fn unmarked(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let [0xff, 0xfe, units @ ..] = bytes else {
+        return bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).into();
+    };
+    let units: Vec<_> = units.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit)).collect();
+    String::from_utf16_lossy(&units).into_bytes().into()
 }
 
 /// Reads bytecode or text into a verified module, whose entry is the function `main`.
 ///
 /// Several results become a tuple. Functions that `main` does not reach are left out.
 pub fn read(bytes: &[u8]) -> Result<Module> {
+    let bytes = &*unmarked(bytes);
     let program = if bytes.starts_with(bytecode::MAGIC) {
         bytecode::read(bytes)?
     } else {

@@ -33,6 +33,7 @@ fn old_and_new_spellings_agree() {
     let expected = Module::parse(new).unwrap();
     assert_eq!(Snapshot::read(old.as_bytes()).unwrap().module, expected);
     assert_eq!(Snapshot::read(&utf16).unwrap().module, expected);
+    assert_eq!(Module::parse(&old.replace('\n', "")).unwrap(), expected);
 }
 
 #[test]

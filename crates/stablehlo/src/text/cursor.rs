@@ -24,7 +24,7 @@ impl<'a> Parser<'a> {
             if !rest.starts_with("//") {
                 return rest;
             }
-            self.at += rest.find('\n').unwrap_or(rest.len());
+            self.at += rest.find(['\n', '\r']).unwrap_or(rest.len());
         }
     }
 
@@ -50,7 +50,10 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn expected(&mut self, what: &str) -> Error {
-        let found: String = self.rest().chars().take_while(|c| !c.is_whitespace()).take(24).collect();
+        let word = self.rest().chars().take_while(|c| !c.is_ascii_whitespace()).take(24);
+        let visible =
+            |c: char| if c.is_ascii_graphic() { c.to_string() } else { c.escape_debug().to_string() };
+        let found: String = word.map(visible).collect();
         let found = if self.rest().is_empty() { "the end".to_owned() } else { format!("`{found}`") };
         Error::invalid(format!("expected {what}, found {found}"))
     }

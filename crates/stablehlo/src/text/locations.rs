@@ -16,7 +16,7 @@ pub enum Alias {
 /// No string spans lines, so a line that starts with `#name =` is a definition.
 pub fn find_aliases(text: &str) -> FxHashMap<&str, Alias> {
     let (mut aliases, mut start) = (FxHashMap::default(), 0);
-    for line in text.split_inclusive('\n') {
+    for line in text.split_inclusive(['\n', '\r']) {
         if let Some((name, _)) =
             line.trim_ascii_start().strip_prefix('#').and_then(|rest| rest.split_once('='))
         {

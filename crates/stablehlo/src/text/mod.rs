@@ -49,8 +49,7 @@ struct Argument<'a> {
     location: Rc<Location>,
 }
 
-pub fn recognises(bytes: &[u8]) -> bool {
-    let start = &bytes[..bytes.len().min(1 << 16)];
+pub fn recognises(start: &[u8]) -> bool {
     let mut parser =
         Parser { text: start.utf8_chunks().next().map_or("", |chunk| chunk.valid()), ..Parser::default() };
     let starts = ["module", "builtin.module", "func.func", "\"builtin.module\"", "\"func.func\"", "sdy.mesh"];

@@ -29,6 +29,17 @@ fn array_operations() {
 }
 
 #[test]
+fn text_as_other_systems_save_it() {
+    let (_, bytes) = forms("control.").pop().unwrap();
+    let text = format!("\u{feff}// A comment.\n{}", String::from_utf8(bytes).unwrap());
+    let utf16 = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [utf16, text.replace('\n', "\r\n").into_bytes(), text.replace('\n', "\r").into_bytes()] {
+        assert!(recognises(&bytes));
+        assert_eq!(results(&read(&bytes).unwrap())[0], [27.0]);
+    }
+}
+
+#[test]
 fn regions_calls_and_composites() {
     check("control", &[&[27.0], &[81.0], &[9.0, 4.0], &[108.0]]);
 }

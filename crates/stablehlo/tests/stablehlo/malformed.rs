@@ -22,6 +22,8 @@ fn text_errors_name_their_place() {
     refused(function("%0 = stablehlo.abs %x : tensor<?xf32>"), "a dynamic shape is not supported");
     refused(function("%0 = stablehlo.constant dense<256> : tensor<i8>"), "`256` is not a value of type s8");
     refused(function("%0 = stablehlo.constant dense<[1]> : tensor<2xi8>"), "expected 2 elements, found 1");
+    refused(function("%0\u{a0}= stablehlo.abs %x"), "line 2, column 3: expected `=`, found `\\u{a0}=`");
+    refused(function("\x1b[32m%0"), "found `\\u{1b}[32m%0`");
     refused(function("call @main(%x) : (tensor<2xf32>) -> ()"), "@main calls itself");
     let located = function(r#"%0 = stablehlo.abs %x : tensor<3xf32> loc("train.py":7:2)"#);
     refused(located, "train.py:7: line 2, column 1: `stablehlo.abs`: the result is declared as f32[3]");

@@ -22,7 +22,7 @@ impl<'a> Cursor<'a> {
     /// Skips one comment. An unclosed one is left for the caller to trip over.
     fn comment(&mut self) -> bool {
         let length = match self.rest() {
-            [b'/', b'/', ..] => Some(self.text[self.at..].find('\n').unwrap_or(self.rest().len())),
+            [b'/', b'/', ..] => Some(self.text[self.at..].find(['\n', '\r']).unwrap_or(self.rest().len())),
             [b'/', b'*', ..] => self.text[self.at + 2..].find("*/").map(|end| end + 4),
             _ => None,
         };
