@@ -64,6 +64,11 @@ impl Record {
 /// The source instructions in canonical order.
 struct Source<'a>(Vec<&'a Instruction>);
 
+/// A module's names may hold line breaks, or codes that a terminal would obey.
+fn on_one_line(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+}
+
 impl Source<'_> {
     /// The step's instruction, and where the user wrote it.
     fn describe(&self, step: &StepTiming) -> (String, String) {
@@ -136,6 +141,7 @@ impl Profile {
         writeln!(out, " step    count       time   share  GFLOP/s     GB/s  kind           instruction")?;
         for Row { step, count, time } in rows {
             let (seconds, (name, place)) = (time.as_secs_f64(), source.describe(step));
+            let [name, place] = [name, place].map(|text| on_one_line(&text));
             let [flops, bytes] = [step.flops, step.bytes]
                 .map(|amount| amount as f64 * *count as f64 / seconds.max(1e-9) / 1e9);
             let (count, time, share) =

@@ -1,7 +1,7 @@
 //! Converting, checking, archives and snapshots.
 
-use crate::{SCALED, Shell, matrix};
-use phlox_hlo::Snapshot;
+use crate::{SCALE, SCALED, Shell, matrix};
+use phlox_hlo::{Module, Snapshot};
 use phlox_shape::{Array, Literal};
 use std::io::{Cursor, Write};
 
@@ -63,4 +63,49 @@ fn help_has_examples_and_shells_get_completions() {
     let shell = Shell::new();
     assert!(shell.prints("--help").contains("Examples:\n  phlox run "));
     assert!(shell.prints("completions bash").contains("--plugin-option"));
+}
+
+#[test]
+fn names_with_quotes_and_newlines_stay_text() {
+    const ODD: &str = "a\"];}\n\\ROOT injected -> {'\r\u{1b}[2J";
+    let (shell, mut module) = (Shell::new(), SCALE.replace("{0,1}", "").parse::<Module>().unwrap());
+    (module.name, module.frontend_attributes) = (ODD.into(), [(ODD.into(), ODD.into())].into());
+    for (computation, id) in module.canonical_order() {
+        let info = module[computation][id].info_mut();
+        (info.metadata.op_name, info.metadata.source_file) = (ODD.into(), ODD.into());
+        info.frontend_attributes.insert(ODD.into(), ODD.into());
+    }
+    shell.write("odd.pb", module.to_protobuf());
+
+    for command in ["convert odd.pb", "inspect odd.pb --stage optimised", "inspect odd.pb --stage fused"] {
+        let read: Module = shell.prints(command).parse().unwrap();
+        let product = read
+            .canonical_order()
+            .into_iter()
+            .map(|(c, id)| &read[c][id])
+            .find(|it| it.op.name() == "multiply");
+        let info = &product.unwrap().info;
+        assert_eq!([&info.metadata.op_name, &info.frontend_attributes[ODD]], [ODD, ODD], "{command}");
+    }
+    // A protobuf's own names are cleaned as it is written, so these are put in afterwards.
+    let (plain, odd) = (b"an_ordinary_name", b"a\"];\nb -> c; //\\");
+    let mut bytes = SCALE
+        .replace(" k ", " an_ordinary_name ")
+        .replace("k)", "an_ordinary_name)")
+        .parse::<Module>()
+        .unwrap()
+        .to_protobuf();
+    while let Some(at) = bytes.windows(plain.len()).position(|window| window == plain) {
+        bytes[at..][..odd.len()].copy_from_slice(odd);
+    }
+    shell.write("named.pb", bytes);
+    let graph = shell.prints("inspect named.pb --stage dot");
+    assert!(graph.contains(r#"[label="a\"];\\nb -> c; //\\\nparameter\nf32[]"];"#), "{graph}");
+    shell.prints("convert named.pb").parse::<Module>().unwrap();
+
+    let table = shell.prints("profile odd.pb --seconds 0 --trace trace");
+    assert!(table.contains(r#"a"];}\n"#) && !table.contains(['\r', '\u{1b}']), "{table}");
+    let trace: serde_json::Value = serde_json::from_slice(&shell.read("trace")).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    assert!(events.iter().any(|event| event["args"]["source"] == format!("{ODD}:7")));
 }
