@@ -1,7 +1,7 @@
 //! Generates the messages. protox stands in for `protoc`, so that nothing needs to be installed.
 
 /// Few instructions have these, and a module may have very many instructions.
-const RARE_ATTRIBUTES: [&str; 8] = [
+const RARE_ATTRIBUTES: [&str; 10] = [
     "literal",
     "sharding",
     "outfeed_shape",
@@ -10,6 +10,8 @@ const RARE_ATTRIBUTES: [&str; 8] = [
     "ragged_dot_dimension_numbers",
     "gather_dimension_numbers",
     "scatter_dimension_numbers",
+    "iota_collective_device_list",
+    "mesh_axes_replica_group_list",
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

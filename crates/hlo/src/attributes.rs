@@ -315,6 +315,18 @@ pub struct CustomCall {
     pub called: Vec<ComputationId>,
 }
 
+impl CustomCall {
+    /// A call of `target` with no settings.
+    pub fn new(target: impl Into<String>) -> Self {
+        Self { target: target.into(), ..Self::default() }
+    }
+
+    /// Whether it is one of the two that pass between a whole array and each device's part of it.
+    pub fn is_manual_boundary(&self) -> bool {
+        matches!(&*self.target, "SPMDFullToShardShape" | "SPMDShardToFullShape")
+    }
+}
+
 /// A claim that a fusion can write one leaf of its result over an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Overwrite {

@@ -187,6 +187,9 @@ fn traffic(instruction: &Instruction, computation: &Computation) -> f64 {
         | Op::Domain
         | Op::AsyncUpdate
         | Op::AsyncDone
+        | Op::AllReduceDone
+        | Op::AllGatherDone
+        | Op::CollectivePermuteDone
         | Op::CopyDone => 0.0,
         Op::Slice(_) | Op::DynamicSlice { .. } | Op::Gather(_) => {
             2.0 * result() + operands.skip(1).sum::<f64>()

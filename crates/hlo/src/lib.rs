@@ -4,6 +4,7 @@
 mod attributes;
 mod axes;
 mod builder;
+mod collective;
 mod computation;
 mod cost;
 mod infer;
@@ -11,15 +12,17 @@ mod module;
 mod names;
 mod op;
 mod serial;
+mod sharded;
 mod verify;
 
 pub use attributes::*;
 pub use axes::{Axis, Extent};
 pub use builder::{Builder, Operand, Patch, Value};
+pub use collective::{Collective, CollectiveKind};
 pub use computation::{Computation, Info, InstrId, Instruction, Metadata};
 pub use cost::Cost;
 pub use module::{Alias, ComputationId, Module, ParameterPath};
 pub use names::*;
 pub use op::Op;
-pub use serial::Snapshot;
+pub use serial::{Snapshot, parse_sharding};
 pub use verify::MAX_CALL_DEPTH;

@@ -1,9 +1,9 @@
 //! The ops, each with its attributes.
 
 use crate::{
-    BatchNorm, BinaryOp, Channel, ComputationId, Convolution, CustomCall, Direction, Distribution, Dot,
-    FftKind, Fusion, Gather, PadDim, RaggedDot, RngAlgorithm, Scan, Scatter, SliceDim, TriangularSolve,
-    UnaryOp, WindowDim,
+    BatchNorm, BinaryOp, Channel, Collective, CollectiveKind, ComputationId, Convolution, CustomCall,
+    Direction, Distribution, Dot, FftKind, Fusion, Gather, PadDim, RaggedDot, RngAlgorithm, Scan, Scatter,
+    SliceDim, TriangularSolve, UnaryOp, WindowDim,
 };
 use phlox_shape::{Literal, Shape};
 use smallvec::{SmallVec, smallvec};
@@ -259,6 +259,14 @@ pub enum Op {
     ReplicaId,
     /// The number of the running partition, as `u32`.
     PartitionId,
+    /// Trades values with other devices.
+    Collective(Box<Collective>),
+    /// The result of an `all-reduce-start`.
+    AllReduceDone,
+    /// The result of an `all-gather-start`.
+    AllGatherDone,
+    /// The result of a `collective-permute-start`.
+    CollectivePermuteDone,
 }
 
 /// Serves both shared and mutable access, so that the two lists cannot drift apart.
@@ -278,6 +286,12 @@ macro_rules! called {
             Op::Scatter(scatter) => smallvec![$($borrow)+ scatter.combiner],
             Op::Scan(scan) => smallvec![$($borrow)+ scan.body],
             Op::Fusion(fusion) => smallvec![$($borrow)+ fusion.body],
+            Op::Collective(collective) => match $($borrow)+ collective.kind {
+                CollectiveKind::AllReduce { reducer } | CollectiveKind::ReduceScatter { reducer, .. } => {
+                    smallvec![reducer]
+                }
+                _ => SmallVec::new(),
+            },
             _ => SmallVec::new(),
         }
     };
@@ -359,6 +373,10 @@ impl Op {
             Self::SetDimensionSize { .. } => "set-dimension-size",
             Self::ReplicaId => "replica-id",
             Self::PartitionId => "partition-id",
+            Self::Collective(collective) => collective.name(),
+            Self::AllReduceDone => "all-reduce-done",
+            Self::AllGatherDone => "all-gather-done",
+            Self::CollectivePermuteDone => "collective-permute-done",
         }
     }
 
@@ -395,7 +413,9 @@ impl Op {
     pub fn has_side_effect(&self) -> bool {
         match self {
             Self::CustomCall(call) => call.has_side_effect,
-            Self::Rng(_)
+            // Every device must meet its collectives, and in one order.
+            Self::Collective(_)
+            | Self::Rng(_)
             | Self::RngGetAndUpdateState { .. }
             | Self::Infeed { .. }
             | Self::Outfeed { .. }

@@ -110,7 +110,12 @@ impl Module {
             let output = leaf_at(self.entry().result_shape(), path)
                 .ok_or_else(|| Error::invalid(format!("the result has no array at {path:?}")))?;
             ensure!(outputs.insert(path), "output {path:?} is aliased twice");
-            ensure!(output.bytes() == argument.bytes(), "{output} cannot reuse the memory of {argument}");
+            // With shardings it is the shards that must match, which depends on the number of partitions.
+            let is_sharded = self.entry()[self.entry().root()].info.sharding.is_some();
+            ensure!(
+                is_sharded || output.bytes() == argument.bytes(),
+                "{output} cannot reuse the memory of {argument}"
+            );
         }
         self.donors.iter().try_for_each(|donor| donate(donor).map(drop))
     }

@@ -1,12 +1,13 @@
 //! Runs computations, and sends each op to its routine.
 
 use crate::arrays::{build, tabulate};
+use crate::devices::Network;
 use crate::element::{ElementOp, Mode};
 use crate::{
-    CustomCalls, Options, contraction, custom, dynamic, fft, indexing, linalg, movement, norm, random,
-    reduction, sort,
+    CustomCalls, Options, collective, contraction, custom, dynamic, fft, indexing, linalg, movement, norm,
+    random, reduction, sort,
 };
-use phlox_hlo::{Computation, ComputationId, InstrId, Module, Op, Scan};
+use phlox_hlo::{Collective, Computation, ComputationId, InstrId, Instruction, Module, Op, Scan};
 use phlox_shape::{Array, ArrayShape, Error, Literal, Result, Scalar, Shape};
 use smallvec::SmallVec;
 use std::cell::Cell;
@@ -14,6 +15,9 @@ use std::cell::Cell;
 pub(crate) struct Evaluator<'a> {
     pub module: &'a Module,
     pub mode: Mode,
+    /// `replica * partitions + partition`.
+    pub device: usize,
+    pub network: Option<&'a Network>,
     custom_calls: Option<&'a dyn CustomCalls>,
     work_left: Cell<u64>,
     rng_state: Cell<u128>,
@@ -24,10 +28,16 @@ impl<'a> Evaluator<'a> {
         Self {
             module,
             mode: Mode { keep_denormals: options.keep_denormals },
+            device: 0,
+            network: None,
             custom_calls: options.custom_calls.as_deref(),
             work_left: Cell::new(options.max_work.unwrap_or(u64::MAX)),
             rng_state: Cell::new(0),
         }
+    }
+
+    pub fn on(self, device: usize, network: &'a Network) -> Self {
+        Self { device, network: Some(network), ..self }
     }
 
     /// Accounts for work that is about to be done.
@@ -74,8 +84,27 @@ impl<'a> Evaluator<'a> {
                 let from = computation[instruction.operands[0]].shape.as_array()?;
                 Ok(movement::bitcast(operands[0].as_array()?, from, instruction.shape.as_array()?)?.into())
             }
+            Op::Collective(ref op) => self.collective(op, computation, instruction, &operands),
             ref op => self.apply(op, &operands, &instruction.shape),
         }
+    }
+
+    #[inline(never)]
+    fn collective(
+        &self,
+        op: &Collective,
+        computation: &Computation,
+        instruction: &Instruction,
+        operands: &[&Literal],
+    ) -> Result<Literal> {
+        let (groups, shape) = (self.module.participants(computation, instruction)?, &instruction.shape);
+        let x = operands.iter().map(|operand| operand.as_array().cloned()).collect::<Result<Vec<_>>>()?;
+        if !op.is_wrapped() {
+            return collective::apply(self, op, &groups, &x, shape);
+        }
+        let parts = shape.as_tuple()?;
+        let inputs = Literal::from_leaves(&parts[0], &mut operands.iter().copied().cloned())?;
+        with_contexts([inputs, collective::apply(self, op, &groups, &x, &parts[1])?], shape)
     }
 
     /// Control flow and plumbing. This recurses over calls, so the rest is kept out of its stack frame.
@@ -87,11 +116,19 @@ impl<'a> Evaluator<'a> {
             Op::Tuple => Ok(Literal::Tuple(all())),
             Op::GetTupleElement(index) => Ok(elements(operands[0])[*index].clone()),
             Op::CopyDone => Ok(elements(operands[0])[0].clone()),
-            Op::AsyncDone => Ok(elements(operands[0])[1].clone()),
-            Op::Copy | Op::OptBarrier | Op::Domain | Op::AddDependency | Op::AsyncUpdate => {
+            Op::AsyncDone | Op::AllGatherDone | Op::CollectivePermuteDone => {
+                Ok(elements(operands[0])[1].clone())
+            }
+            Op::Copy
+            | Op::OptBarrier
+            | Op::Domain
+            | Op::AddDependency
+            | Op::AsyncUpdate
+            | Op::AllReduceDone => Ok(operands[0].clone()),
+            Op::CustomCall(call) if call.target == "Sharding" => Ok(operands[0].clone()),
+            Op::CustomCall(call) if call.is_manual_boundary() && operands[0].shape().compatible(shape) => {
                 Ok(operands[0].clone())
             }
-            Op::CustomCall(call) if call.target == "Sharding" => Ok(operands[0].clone()),
             Op::AfterAll => Ok(Literal::Token),
             Op::CopyStart => with_contexts([operands[0].clone(), operands[0].clone()], shape),
             Op::AsyncStart { body, .. } => {
@@ -224,7 +261,8 @@ impl<'a> Evaluator<'a> {
                 Array::from_slice([2], &[state as u64, (state >> 64) as u64])
             }
             Op::GetDimensionSize { dim } => tabulate(shape, &mut |_| int(x[0].shape().dims()[*dim])),
-            Op::ReplicaId | Op::PartitionId => Ok(Array::scalar(0u32)),
+            Op::ReplicaId => Ok(Array::scalar((self.device / self.module.partitions) as u32)),
+            Op::PartitionId => Ok(Array::scalar((self.device % self.module.partitions) as u32)),
             _ => Err(unsupported(op)),
         }
     }

@@ -24,13 +24,16 @@
 //! - A window skips its padding. `cholesky` zeroes the other triangle, and gives NaN if it breaks down.
 //! - An array with dynamic dimensions has its actual sizes, as an argument and as a result. Growing one
 //!   adds zeros.
-//! - The hidden state of `rng` starts at zero in each evaluation. The replica and partition are number 0.
+//! - The hidden state of `rng` starts at zero in each evaluation.
+//! - [`evaluate`] runs as replica 0 and partition 0, and ignores shardings.
 #![forbid(unsafe_code)]
 
 mod arrays;
+mod collective;
 mod complex;
 mod contraction;
 mod custom;
+mod devices;
 mod dynamic;
 mod element;
 mod evaluator;
@@ -46,6 +49,7 @@ mod reduction;
 mod sort;
 
 pub use custom::CustomCalls;
+pub use devices::evaluate_on_devices;
 
 use evaluator::Evaluator;
 use phlox_hlo::{Builder, Computation, Info, Instruction, Module, Op};
@@ -68,6 +72,11 @@ pub struct Options {
 /// affect the arguments or the result, which are logical values.
 pub fn evaluate(module: &Module, arguments: &[Literal], options: &Options) -> Result<Literal> {
     module.verify()?;
+    check_arguments(module, arguments)?;
+    Evaluator::new(module, options).run(module.entry_id(), arguments)
+}
+
+fn check_arguments(module: &Module, arguments: &[Literal]) -> Result<()> {
     let parameters = module.entry().parameter_shapes();
     let (wanted, given) = (parameters.len(), arguments.len());
     ensure!(wanted == given, "the module takes {wanted} arguments, but was given {given}");
@@ -75,7 +84,7 @@ pub fn evaluate(module: &Module, arguments: &[Literal], options: &Options) -> Re
         let shape = argument.shape();
         ensure!(dynamic::fits(&shape, parameter), "argument {i} must be {parameter}, but is {shape}");
     }
-    Evaluator::new(module, options).run(module.entry_id(), arguments)
+    Ok(())
 }
 
 /// Evaluates one instruction on `operands`, which stand for its own and are taken to be row-major.

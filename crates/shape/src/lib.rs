@@ -23,6 +23,7 @@ mod protobuf;
 mod scalar;
 mod shape;
 mod sharding;
+mod tiles;
 
 pub use assignment::DeviceAssignment;
 pub use element::ElementType;

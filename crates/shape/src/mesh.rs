@@ -79,6 +79,15 @@ pub struct MeshSharding {
 }
 
 impl MeshSharding {
+    /// The groups of devices that differ only along the axes that split the array, each in the order of its tiles.
+    pub fn groups(&self) -> Result<Vec<Vec<usize>>> {
+        let Sharding::Tiled(Tiling { dims, devices, .. }) = self.to_sharding()? else {
+            return Ok((0..device_count(&self.axes)?).map(|device| vec![device]).collect());
+        };
+        let count = dims[self.dims.len()..].iter().product();
+        Ok((0..count).map(|first| devices.iter().skip(first).step_by(count).copied().collect()).collect())
+    }
+
     /// The same sharding as a grid of devices.
     pub fn to_sharding(&self) -> Result<Sharding> {
         let count = device_count(&self.axes)?;

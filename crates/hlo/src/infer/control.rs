@@ -66,6 +66,11 @@ pub(super) fn custom_call(inputs: &Inputs, call: &CustomCall) -> Result<Shape> {
     }
     match call.target.as_str() {
         "Sharding" => inputs.exactly().map(|[operand]| operand.clone()),
+        _ if call.is_manual_boundary() => {
+            let ([x], y) = (inputs.arrays()?, result.as_array()?);
+            ensure!((x.ty(), x.rank()) == (y.ty(), y.rank()), "{x} and {y} differ in their types or ranks");
+            Ok(result.clone())
+        }
         "PadToStatic" => inputs.arrays().map(|[x]| {
             let sizes = std::iter::repeat_n(Shape::scalar(ElementType::S32), x.rank());
             Shape::tuple([plain(x).into()].into_iter().chain(sizes))

@@ -1,5 +1,6 @@
 //! Shape inference: the rules that each op puts on its operands and attributes, and the shape it gives.
 
+mod collective;
 mod contraction;
 mod control;
 mod elementwise;
@@ -147,13 +148,14 @@ pub(crate) fn infer(op: &Op, inputs: &Inputs) -> Result<Shape> {
         Op::ReplicaId | Op::PartitionId => {
             inputs.exactly::<0>().map(|_| ArrayShape::scalar(ElementType::U32))
         }
-        Op::Copy | Op::OptBarrier | Op::Domain | Op::AsyncUpdate => {
+        Op::Copy | Op::OptBarrier | Op::Domain | Op::AsyncUpdate | Op::AllReduceDone => {
             return inputs.exactly().map(|[operand]| operand.clone());
         }
         Op::AddDependency => return inputs.exactly().map(|[operand, _]| operand.clone()),
         Op::Tuple => return Ok(Shape::tuple(inputs.operands.iter().copied().cloned())),
         Op::GetTupleElement(index) => return control::element(inputs, *index),
-        Op::AsyncDone => return control::element(inputs, 1),
+        Op::AsyncDone | Op::AllGatherDone | Op::CollectivePermuteDone => return control::element(inputs, 1),
+        Op::Collective(op) => return collective::collective(inputs, op),
         Op::CopyDone => return control::element(inputs, 0),
         Op::Call { .. } | Op::Fusion(_) => return control::call(inputs),
         Op::While { .. } => return control::while_loop(inputs),

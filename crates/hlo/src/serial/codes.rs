@@ -1,6 +1,6 @@
 //! What the text and protobuf forms spell alike.
 
-use crate::{BinaryOp, Op, UnaryOp};
+use crate::{BinaryOp, CollectiveKind, ComputationId, Op, UnaryOp};
 use phlox_shape::{Error, Result};
 
 /// The names of custom-call API versions, by number.
@@ -32,7 +32,7 @@ pub const ALGORITHMS: [&str; 16] = [
     "dot_bf16_bf16_fp8x4",
 ];
 
-static PLAIN_OPS: [Op; 22] = [
+static PLAIN_OPS: [Op; 25] = [
     Op::Tuple,
     Op::Reshape,
     Op::Convert,
@@ -55,6 +55,9 @@ static PLAIN_OPS: [Op; 22] = [
     Op::CopyDone,
     Op::ReplicaId,
     Op::PartitionId,
+    Op::AllReduceDone,
+    Op::AllGatherDone,
+    Op::CollectivePermuteDone,
 ];
 
 /// The op with this opcode and no attributes.
@@ -76,3 +79,67 @@ pub fn is_total_order(name: &str) -> Result<bool> {
         _ => Err(Error::unimplemented(format!("unsupported comparison order `{}`", name.escape_debug()))),
     }
 }
+
+/// The kind of collective that has this opcode, if any, and whether it is the start form.
+pub fn collective_kind(
+    opcode: &str,
+    dim: impl FnOnce() -> Result<Option<usize>>,
+    reducer: impl FnOnce() -> Result<ComputationId>,
+) -> Result<Option<(CollectiveKind, bool)>> {
+    let required =
+        |dim: Option<usize>| dim.ok_or_else(|| Error::invalid(format!("{opcode} needs a dimension")));
+    let kind = match opcode {
+        "all-reduce" | "all-reduce-start" => CollectiveKind::AllReduce { reducer: reducer()? },
+        "all-gather" | "all-gather-start" => CollectiveKind::AllGather { dim: required(dim()?)? },
+        "reduce-scatter" => CollectiveKind::ReduceScatter { dim: required(dim()?)?, reducer: reducer()? },
+        "all-to-all" => CollectiveKind::AllToAll { dim: dim()? },
+        "ragged-all-to-all" => CollectiveKind::RaggedAllToAll,
+        "collective-permute" | "collective-permute-start" => CollectiveKind::Permute,
+        "collective-broadcast" => CollectiveKind::Broadcast,
+        _ => return Ok(None),
+    };
+    Ok(Some((kind, opcode.ends_with("-start"))))
+}
+
+/// Cuts a list of devices into `count` groups of `size`.
+pub fn cut_groups(devices: &[usize], count: usize, size: usize) -> Result<Vec<Vec<usize>>> {
+    let listed = devices.len();
+    phlox_shape::ensure!(
+        size > 0 && count.checked_mul(size) == Some(listed),
+        "{listed} devices do not make {count} groups of {size}"
+    );
+    Ok(devices.chunks(size).map(<[_]>::to_vec).collect())
+}
+
+/// A pattern for the ops that have nothing to write but their opcode.
+macro_rules! without_attributes {
+    () => {
+        Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Fma
+            | Op::Select
+            | Op::Clamp
+            | Op::Convert
+            | Op::BitcastConvert
+            | Op::StochasticConvert
+            | Op::Reshape
+            | Op::DynamicReshape
+            | Op::Bitcast
+            | Op::Copy
+            | Op::DynamicUpdateSlice
+            | Op::Tuple
+            | Op::OptBarrier
+            | Op::AfterAll
+            | Op::AddDependency
+            | Op::AsyncUpdate
+            | Op::AsyncDone
+            | Op::CopyStart
+            | Op::CopyDone
+            | Op::ReplicaId
+            | Op::PartitionId
+            | Op::AllReduceDone
+            | Op::AllGatherDone
+            | Op::CollectivePermuteDone
+    };
+}
+pub(crate) use without_attributes;

@@ -8,3 +8,4 @@ mod snapshot;
 mod text;
 
 pub use snapshot::Snapshot;
+pub use text::parse_sharding;

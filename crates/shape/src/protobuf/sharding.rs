@@ -3,8 +3,8 @@
 use super::{signed, size, sizes};
 use crate::{DeviceAssignment, Error, MeshAxis, MeshSharding, Result, Sharding, Subgroup, Tiling, ensure};
 use phlox_proto::{
-    AxisRefProto, DeviceAssignmentProto, NamedShardingProto, OpSharding,
-    device_assignment_proto::ComputationDevice, op_sharding::Type,
+    AxisRefProto, DeviceAssignmentProto, MeshAxesReplicaGroupListProto, MeshProto, NamedShardingProto,
+    OpSharding, device_assignment_proto::ComputationDevice, op_sharding::Type,
 };
 
 const SUBGROUPS: [(Subgroup, Type); 3] = [
@@ -28,6 +28,16 @@ fn named(proto: &NamedShardingProto) -> Result<Sharding> {
         return Err(Error::unimplemented("an unreduced axis must hold partial sums"));
     }
     let Some(mesh) = &proto.mesh else { return Ok(Sharding::Replicated) };
+    let sharding = MeshSharding {
+        dims: proto.dim_shardings.iter().map(|dim| axes(&dim.axes)).collect::<Result<_>>()?,
+        manual: axes(&proto.manual_axes)?,
+        unreduced: axes(&proto.unreduced_axes)?,
+        ..bare_mesh(mesh)?
+    };
+    sharding.to_sharding()
+}
+
+fn bare_mesh(mesh: &MeshProto) -> Result<MeshSharding> {
     let devices = match &mesh.iota_transform {
         Some(iota) if mesh.device_ids.is_empty() => Tiling::iota(
             &sizes("a grid's dimension", &iota.reshape_dims)?,
@@ -35,14 +45,18 @@ fn named(proto: &NamedShardingProto) -> Result<Sharding> {
         )?,
         _ => sizes("a device", &mesh.device_ids)?,
     };
-    let sharding = MeshSharding {
-        axes: mesh.axes.iter().map(|axis| size("a mesh axis's size", axis.size)).collect::<Result<_>>()?,
-        devices,
-        dims: proto.dim_shardings.iter().map(|dim| axes(&dim.axes)).collect::<Result<_>>()?,
-        manual: axes(&proto.manual_axes)?,
-        unreduced: axes(&proto.unreduced_axes)?,
-    };
-    sharding.to_sharding()
+    let axes = mesh.axes.iter().map(|axis| size("a mesh axis's size", axis.size)).collect::<Result<_>>()?;
+    Ok(MeshSharding { axes, devices, ..MeshSharding::default() })
+}
+
+/// The sharding of one dimension along the groups' axes.
+impl TryFrom<&MeshAxesReplicaGroupListProto> for MeshSharding {
+    type Error = Error;
+
+    fn try_from(proto: &MeshAxesReplicaGroupListProto) -> Result<Self> {
+        let mesh = proto.mesh.as_ref().ok_or_else(|| Error::invalid("the groups have no mesh"))?;
+        Ok(Self { dims: vec![axes(&proto.axes)?], ..bare_mesh(mesh)? })
+    }
 }
 
 fn tiled(proto: &OpSharding) -> Result<Sharding> {

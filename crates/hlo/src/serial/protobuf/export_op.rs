@@ -5,8 +5,8 @@ use crate::{serial::codes, *};
 use phlox_proto::{
     CholeskyOptions, ConvolutionDimensionNumbers, DotDimensionNumbers, GatherDimensionNumbers,
     HloInstructionProto as Proto, OutputOperandAliasing, PaddingConfig, PrecisionConfig,
-    RaggedDotDimensionNumbers, ScatterDimensionNumbers, TriangularSolveOptions, Window, WindowDimension,
-    hlo_instruction_proto::SliceDimensions, padding_config::PaddingConfigDimension,
+    RaggedDotDimensionNumbers, ReplicaGroup, ScatterDimensionNumbers, SourceTarget, TriangularSolveOptions,
+    Window, WindowDimension, hlo_instruction_proto::SliceDimensions, padding_config::PaddingConfigDimension,
 };
 
 pub fn set_attributes(p: &mut Proto, instruction: &Instruction) {
@@ -104,31 +104,8 @@ pub fn set_attributes(p: &mut Proto, instruction: &Instruction) {
         Op::Send(channel) | Op::SendDone(channel) | Op::Recv(channel) | Op::RecvDone(channel) => {
             (p.channel_id, p.is_host_transfer) = (channel.id, channel.host);
         }
-        Op::Unary(_)
-        | Op::Binary(_)
-        | Op::Fma
-        | Op::Select
-        | Op::Clamp
-        | Op::Convert
-        | Op::BitcastConvert
-        | Op::StochasticConvert
-        | Op::Reshape
-        | Op::DynamicReshape
-        | Op::Bitcast
-        | Op::Copy
-        | Op::DynamicUpdateSlice
-        | Op::Tuple
-        | Op::Conditional { .. }
-        | Op::OptBarrier
-        | Op::AfterAll
-        | Op::AddDependency
-        | Op::Domain
-        | Op::AsyncUpdate
-        | Op::AsyncDone
-        | Op::CopyStart
-        | Op::CopyDone
-        | Op::ReplicaId
-        | Op::PartitionId => {}
+        Op::Collective(collective) => set_collective(p, collective),
+        Op::Conditional { .. } | Op::Domain | codes::without_attributes!() => {}
     }
 }
 
@@ -218,4 +195,17 @@ fn set_custom_call(p: &mut Proto, call: &CustomCall) {
     p.operand_shapes_with_layout = call.operand_layouts.iter().flatten().map(Into::into).collect();
     p.output_operand_aliasing = call.aliases.iter().map(alias).collect();
     (p.feature_group_count, p.batch_group_count) = (1, 1);
+}
+
+fn set_collective(p: &mut Proto, collective: &Collective) {
+    (p.channel_id, p.use_global_device_ids) = (collective.channel, collective.global_ids);
+    p.dimensions = signed(collective.dim().as_slice());
+    let groups = collective.groups.iter().map(|group| signed(group));
+    if collective.kind == CollectiveKind::Permute {
+        p.source_target_pairs =
+            groups.map(|pair| SourceTarget { source: pair[0], target: pair[1] }).collect();
+    } else {
+        // The oldest of the fields, which every XLA reads.
+        p.replica_groups = groups.map(|replica_ids| ReplicaGroup { replica_ids }).collect();
+    }
 }

@@ -5,11 +5,11 @@ use super::{
     sizes,
 };
 use crate::{
-    serial::codes::{API_VERSIONS, is_total_order, plain_op},
+    serial::codes::{API_VERSIONS, collective_kind, cut_groups, is_total_order, plain_op},
     *,
 };
 use phlox_proto::{DotDimensionNumbers, HloInstructionProto as Proto};
-use phlox_shape::{Error, Result, Shape, ensure};
+use phlox_shape::{Error, MeshSharding, Result, Shape, Tiling, ensure};
 
 fn dim(value: i64) -> Result<usize> {
     size("a dimension", value)
@@ -38,6 +38,20 @@ pub fn op(p: &Proto, called: &[ComputationId]) -> Result<Op> {
     let callee = || exactly(called).map(|[only]| only);
     let channel = Channel { id: p.channel_id, host: p.is_host_transfer };
     let batch_norm = || dim(p.feature_index).map(|feature| BatchNorm::new(p.epsilon, feature));
+    let any_dim = || (!p.dimensions.is_empty()).then(|| only_dim(p)).transpose();
+    if let Some((kind, started)) = collective_kind(&p.opcode, any_dim, callee)? {
+        if p.has_dynamic_root {
+            return Err(Error::unimplemented("a root that is chosen at run time is not supported"));
+        }
+        let (channel, global_ids) = (p.channel_id, p.use_global_device_ids);
+        return Ok(Op::Collective(Box::new(Collective {
+            kind,
+            groups: groups(p)?,
+            channel,
+            global_ids,
+            started,
+        })));
+    }
     Ok(match p.opcode.as_str() {
         "parameter" => Op::Parameter(size("its number", p.parameter_number)?),
         "constant" => {
@@ -135,6 +149,23 @@ pub fn op(p: &Proto, called: &[ComputationId]) -> Result<Op> {
         "set-dimension-size" => Op::SetDimensionSize { dim: only_dim(p)? },
         opcode => plain_op(opcode)?,
     })
+}
+
+fn groups(p: &Proto) -> Result<Vec<Vec<usize>>> {
+    let ids = |ids: &[i64]| sizes("a group's member", ids);
+    if let Some(iota) = &p.iota_collective_device_list {
+        let order: Vec<_> = iota.iota_transpose_perm.iter().map(|&d| d.into()).collect();
+        let devices = Tiling::iota(&dims(&iota.iota_reshape_dims)?, &dims(&order)?)?;
+        let count = |count| size("a number of groups or members", count);
+        cut_groups(&devices, count(iota.num_replica_groups)?, count(iota.num_devices_per_group)?)
+    } else if let Some(axes) = &p.mesh_axes_replica_group_list {
+        MeshSharding::try_from(&**axes)?.groups()
+    } else if !p.source_target_pairs.is_empty() {
+        p.source_target_pairs.iter().map(|pair| ids(&[pair.source, pair.target])).collect()
+    } else {
+        let listed = p.collective_device_list.as_ref().map_or(&p.replica_groups, |list| &list.replica_groups);
+        listed.iter().map(|group| ids(&group.replica_ids)).collect()
+    }
 }
 
 fn slice(p: &Proto) -> Result<Vec<SliceDim>> {

@@ -56,7 +56,11 @@ impl<'a> Attributes<'a> {
         if name == "literal" && c.peek() != Some(b'(') {
             c.shape()?;
         }
-        c.skip_value()?;
+        if name == "replica_groups" && { *c }.keyword("mesh") {
+            c.groups()?;
+        } else {
+            c.skip_value()?;
+        }
         self.unread.push(Attribute { name, start, value, end: *c });
         Ok(())
     }

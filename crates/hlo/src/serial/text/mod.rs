@@ -9,3 +9,5 @@ mod print;
 mod print_op;
 mod sharding;
 mod value;
+
+pub use sharding::parse_sharding;

@@ -2,7 +2,7 @@
 
 use super::{attributes::Attributes, cursor::Cursor, parse::Computations};
 use crate::{
-    serial::codes::{ALGORITHMS, API_VERSIONS, is_total_order, plain_op},
+    serial::codes::{ALGORITHMS, API_VERSIONS, collective_kind, is_total_order, plain_op},
     *,
 };
 use phlox_shape::{ElementType, Result, Shape};
@@ -29,6 +29,9 @@ impl OpReader<'_, '_> {
     }
 
     pub fn op(&mut self, opcode: &str, shape: &Shape) -> Result<Op> {
+        if let Some(collective) = self.collective(opcode)? {
+            return Ok(Op::Collective(Box::new(collective)));
+        }
         let a = &mut *self.attributes;
         Ok(match opcode {
             "iota" => Op::Iota { dim: a.number("iota_dimension")? },
@@ -178,7 +181,7 @@ impl OpReader<'_, '_> {
                     "cross_program_prefetch_index",
                 ]);
                 match (plain_op(opcode), opcode.rsplit_once('-')) {
-                    (Ok(op @ (Op::CopyStart | Op::CopyDone)), _) => op,
+                    (Ok(op), _) if !opcode.starts_with("async-") => op,
                     (_, Some((inner, phase @ ("start" | "update" | "done"))))
                         if !inner.ends_with("-start") =>
                     {
@@ -188,6 +191,29 @@ impl OpReader<'_, '_> {
                 }
             }
         })
+    }
+
+    fn collective(&mut self, opcode: &str) -> Result<Option<Collective>> {
+        let (start, reader) = (self.start, std::cell::RefCell::new(self));
+        let dim = || match reader.borrow_mut().attributes.indices("dimensions")?[..] {
+            [] if opcode == "all-to-all" => Ok(None),
+            [dim] => Ok(Some(dim)),
+            _ => Err(start.error("expected exactly one dimension")),
+        };
+        let Some((kind, started)) = collective_kind(opcode, dim, || reader.borrow_mut().callee("to_apply"))?
+        else {
+            return Ok(None);
+        };
+        let a = &mut *reader.into_inner().attributes;
+        a.ignore(&["constrain_layout", "all_reduce_id"]);
+        let name = if kind == CollectiveKind::Permute { "source_target_pairs" } else { "replica_groups" };
+        Ok(Some(Collective {
+            kind,
+            groups: a.or_default(name, Cursor::groups)?,
+            channel: a.or_default("channel_id", Cursor::integer)?,
+            global_ids: a.flag("use_global_device_ids")?,
+            started,
+        }))
     }
 
     /// Reads `async-start` and its kin, or their short forms such as `add-start`, which imply a computation.
@@ -203,7 +229,9 @@ impl OpReader<'_, '_> {
             return Ok(Op::AsyncStart { body: self.callee("calls")?, thread });
         }
         let Ok([Shape::Tuple(operands), result, ..]) = shape.as_tuple() else {
-            plain_op(inner).map_err(|error| self.start.locate(error))?;
+            if self.collective(inner)?.is_none() {
+                plain_op(inner).map_err(|error| self.start.locate(error))?;
+            }
             return Err(self
                 .start
                 .error(format!("expected the shape ((operands...), result, ...), found {shape}")));

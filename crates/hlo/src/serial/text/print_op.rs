@@ -4,7 +4,10 @@ use super::{
     op::{GATHER_DIMS, SCATTER_DIMS},
     print::{indices, joined, quoted},
 };
-use crate::{serial::codes::API_VERSIONS, *};
+use crate::{
+    serial::codes::{API_VERSIONS, without_attributes},
+    *,
+};
 use phlox_shape::{Array, ElementType, Shape};
 use std::fmt::{Display, Formatter, Result};
 
@@ -125,6 +128,17 @@ impl OpPrinter<'_, '_> {
             self.put_if(call.api_version > 1, "api_version", version)?;
         }
         if call.called.is_empty() { Ok(()) } else { self.callees("called_computations", &call.called, true) }
+    }
+
+    fn collective(&mut self, op: &Op, collective: &Collective) -> Result {
+        let name =
+            if collective.kind == CollectiveKind::Permute { "source_target_pairs" } else { "replica_groups" };
+        let groups = joined(&collective.groups, ",", |f, group| write!(f, "{}", indices(group)));
+        self.put_if(collective.channel != 0, "channel_id", &collective.channel)?;
+        self.put(name, &format_args!("{{{groups}}}"))?;
+        self.list_if_any("dimensions", collective.dim().as_slice())?;
+        self.flag("use_global_device_ids", collective.global_ids)?;
+        op.called().try_for_each(|reducer| self.callee("to_apply", reducer))
     }
 
     pub fn attributes(&mut self, op: &Op, shape: &Shape, first_operand: Option<&Shape>) -> Result {
@@ -272,31 +286,8 @@ impl OpPrinter<'_, '_> {
             }
             // XLA insists on the shardings at either side, which the IR does not keep.
             Op::Domain => self.put("domain", &r#"{kind="sharding", entry={replicated}, exit={replicated}}"#),
-            Op::Parameter(_)
-            | Op::Constant(_)
-            | Op::Unary(_)
-            | Op::Binary(_)
-            | Op::Fma
-            | Op::Select
-            | Op::Clamp
-            | Op::Convert
-            | Op::BitcastConvert
-            | Op::StochasticConvert
-            | Op::Reshape
-            | Op::DynamicReshape
-            | Op::Bitcast
-            | Op::Copy
-            | Op::DynamicUpdateSlice
-            | Op::Tuple
-            | Op::OptBarrier
-            | Op::AfterAll
-            | Op::AddDependency
-            | Op::AsyncUpdate
-            | Op::AsyncDone
-            | Op::CopyStart
-            | Op::CopyDone
-            | Op::ReplicaId
-            | Op::PartitionId => Ok(()),
+            Op::Collective(collective) => self.collective(op, collective),
+            Op::Parameter(_) | Op::Constant(_) | without_attributes!() => Ok(()),
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Reads shardings.
+//! Reads shardings, and the groups of collectives.
 
 use super::cursor::Cursor;
+use crate::serial::codes::cut_groups;
 use phlox_shape::{Error, MeshAxis, MeshSharding, Result, Sharding, Subgroup, Tiling};
 
 impl Cursor<'_> {
@@ -104,13 +105,41 @@ impl Cursor<'_> {
         Ok(axes.into_iter().flatten().collect())
     }
 
-    fn mesh_sharding(&mut self) -> Result<Sharding> {
-        let (start, mut mesh, mut names) = (*self, MeshSharding::default(), Vec::new());
+    /// Takes `['a'=2,'b'=4]`.
+    fn mesh(&mut self) -> Result<(MeshSharding, Vec<String>)> {
+        let (mut mesh, mut names) = (MeshSharding::default(), Vec::new());
         mesh.axes = self.list("[", "]", |c| {
             names.push(c.axis_name()?);
             c.expect("=").and_then(|()| c.integer())
         })?;
-        let mut whole = None;
+        Ok((mesh, names))
+    }
+
+    /// Takes `{{0,2},{1,3}}`, `[2,2]<=[2,2]T(1,0)` or `mesh['a'=2,'b'=2] {'a'}`.
+    pub fn groups(&mut self) -> Result<Vec<Vec<usize>>> {
+        let start = *self;
+        if self.keyword("mesh") {
+            let (mut mesh, names) = self.mesh()?;
+            if self.eat(",") {
+                ["device_ids", "=", "("].into_iter().try_for_each(|symbol| self.expect(symbol))?;
+                mesh.devices = self.devices()?;
+                self.expect(")")?;
+            }
+            mesh.dims = vec![self.axes(&names)?];
+            mesh.groups().map_err(|error| start.locate(error))
+        } else if self.peek() == Some(b'[') {
+            let [count, size] = self.list("[", "]", Self::integer)?[..] else {
+                return Err(start.expected("a number of groups and their size"));
+            };
+            self.expect("<=")?;
+            cut_groups(&self.devices()?, count, size).map_err(|error| start.locate(error))
+        } else {
+            self.list("{", "}", Self::indices)
+        }
+    }
+
+    fn mesh_sharding(&mut self) -> Result<Sharding> {
+        let (start, (mut mesh, names), mut whole) = (*self, self.mesh()?, None);
         while self.eat(",") {
             if self.peek() == Some(b'[') {
                 mesh.dims = self.list("[", "]", |c| c.axes(&names))?;
@@ -133,4 +162,11 @@ impl Cursor<'_> {
         }
         whole.map_or_else(|| mesh.to_sharding().map_err(|error| start.locate(error)), Ok)
     }
+}
+
+/// Reads a sharding as HLO text writes it, such as `{devices=[2,1]<=[2]}`.
+pub fn parse_sharding(text: &str) -> Result<Sharding> {
+    let mut cursor = Cursor::new(text);
+    let sharding = cursor.sharding()?;
+    if cursor.peek().is_none() { Ok(sharding) } else { Err(cursor.expected("the end of the sharding")) }
 }
