@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stage {
+    /// The HLO that each partition runs, after a list of the places at which it gathers an array.
+    Partitioned,
     /// HLO after the passes that know no target.
     Optimised,
     /// HLO in which each `fusion` is one step.
@@ -30,6 +32,7 @@ pub enum Stage {
 impl Stage {
     /// Every stage, in order.
     pub const ALL: &[Self] = &[
+        Self::Partitioned,
         Self::Optimised,
         Self::Fused,
         Self::Refusals,
@@ -44,6 +47,7 @@ impl Stage {
     /// A name for command lines and files.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Partitioned => "partitioned",
             Self::Optimised => "optimised",
             Self::Fused => "fused",
             Self::Refusals => "refusals",

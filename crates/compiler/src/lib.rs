@@ -48,7 +48,8 @@ pub struct Options {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Compiled {
-    /// The program. It takes and gives each array's bytes in the order of the entry's layout for it.
+    /// The program. It takes and gives the bytes of each array, or of one device's shard of it, in the order of the
+    /// entry's layout for it.
     pub program: Program,
     /// The module that the program's steps come from, optimised and fused.
     pub module: Module,
@@ -85,13 +86,18 @@ fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> 
         Isa::Avx2 => Level::Avx2,
         Isa::Avx512 => Level::Avx512,
     });
+    let mut passes = phlox_passes::Options::default();
+    (passes.keep_denormals, passes.verify) = (options.keep_denormals, check);
+    hooks.dump(Stage::Partitioned, || {
+        let partitioned = phlox_passes::partition(source, &passes)?;
+        let gathers: String = partitioned.gathers.iter().map(|line| format!("// {line}\n")).collect();
+        Ok(format!("{gathers}{}", partitioned.module))
+    })?;
     let optimised = hooks.run("optimise", || {
         // Numbering walks the call graph, which must be sound.
         source.verify()?;
         let mut module = source.clone();
         module.number_origins();
-        let mut passes = phlox_passes::Options::default();
-        (passes.keep_denormals, passes.verify) = (options.keep_denormals, check);
         phlox_passes::optimize(&module, &passes)
     })?;
     hooks.dump(Stage::Optimised, || Ok(optimised.to_string()))?;

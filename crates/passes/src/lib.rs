@@ -1,4 +1,4 @@
-//! Simplifies HLO, and expands it into a normal form that is easy to compile. It knows of no target.
+//! Partitions and simplifies HLO, and expands it into a normal form that is easy to compile. It knows of no target.
 //!
 //! ```
 //! use phlox_hlo::Module;
@@ -51,6 +51,9 @@
 //! floats by `reduce` and `reduce-window` are made in `f32`. A `select-and-scatter` is on `f32` or `f64`,
 //! adds, and selects by `<`, `<=`, `>` or `>=` of its parameters in order.
 //!
+//! **Collectives** only move data, have one operand, and name devices in their groups. They are `all-gather` and
+//! `all-to-all` along dimension 0, `collective-permute` and `collective-broadcast`.
+//!
 //! **Order.** A control edge leads from each instruction with a side effect to the next one in its
 //! computation, and there are no others. Nothing is dead but parameters. Callees come before callers.
 //!
@@ -69,10 +72,13 @@ mod dynamic;
 mod expand;
 mod graph;
 mod normal_form;
+mod partition;
 mod range;
 mod rewrite;
 mod rules;
 mod sweep;
+
+pub use partition::{Partitioned, choose_shardings, partition};
 
 use phlox_hlo::Module;
 use phlox_shape::{Error, Result};
@@ -93,8 +99,14 @@ pub struct Options {
 }
 
 /// Verifies `module`, and gives one that computes the same in the [normal form](crate#the-normal-form).
+/// One with shardings is first [partitioned](partition).
 pub fn optimize(module: &Module, options: &Options) -> Result<Module> {
     module.verify()?;
+    // Only shardings let an alias pair arrays of different sizes.
+    let has_shardings =
+        module.partitions > 1 || module.entry()[module.entry().root()].info.sharding.is_some();
+    let partitioned = has_shardings.then(|| partition(module, options)).transpose()?;
+    let module = partitioned.as_ref().map_or(module, |partitioned| &partitioned.module);
     admit::admit(module)?;
     let check = |pass: &str, verdict: &dyn Fn() -> Result<()>| match options.verify {
         true => verdict().map_err(|error| Error::internal(error.message()).at(format_args!("after {pass}"))),

@@ -16,7 +16,7 @@ pub(crate) fn sweep(source: &Module, options: &Options) -> Module {
 }
 
 /// Drops the computations whose callers turned out to be dead.
-fn reachable_part(mut all: Module, entry: ComputationId, source: &Module) -> Module {
+pub(crate) fn reachable_part(mut all: Module, entry: ComputationId, source: &Module) -> Module {
     let mut module = Module::new(&source.name);
     module.aliases.clone_from(&source.aliases);
     module.donors.clone_from(&source.donors);
@@ -74,10 +74,10 @@ impl Sweep<'_> {
                 Op::Parameter(number) => arguments[number],
                 Op::GetTupleElement(index) => graph.operand(x[0], index),
                 Op::CopyDone => graph.operand(x[0], 0),
-                Op::AsyncDone => graph.operand(x[0], 1),
+                Op::AsyncDone | Op::AllGatherDone | Op::CollectivePermuteDone => graph.operand(x[0], 1),
                 Op::SendDone(_) => graph.operand(x[0], 2),
                 Op::RecvDone(_) => graph.tuple(&[graph.operand(x[0], 0), graph.operand(x[0], 2)]),
-                Op::Copy | Op::Domain | Op::AddDependency | Op::AsyncUpdate => x[0],
+                Op::Copy | Op::Domain | Op::AddDependency | Op::AsyncUpdate | Op::AllReduceDone => x[0],
                 Op::Transpose { ref permutation } if is_unshared_dot(instruction.operands[0]) => {
                     transposed_dot(graph, x[0], permutation)
                         .unwrap_or_else(|| self.instruction(graph, instruction, &x))

@@ -8,8 +8,10 @@ use crate::emit::{self, Placement, Plan};
 use crate::fuse::Fused;
 use crate::kir::Function;
 use phlox_buffers::{self as buffers, Action};
-use phlox_executor::program::{self, Block, BufferId, Host, HostOp, KernelId, Location, Program, Step, Work};
-use phlox_hlo::{Computation, Cost, InstrId, Instruction, Op};
+use phlox_executor::program::{
+    self, Block, BufferId, Exchange, Host, HostOp, KernelId, Location, Program, Step, Work,
+};
+use phlox_hlo::{Collective, CollectiveKind, Computation, Cost, InstrId, Instruction, Op};
 use phlox_kernels::Call;
 use phlox_shape::{ArrayShape, Error, Result};
 use rustc_hash::FxHashMap;
@@ -47,12 +49,26 @@ fn host_op(op: &Op) -> Option<HostOp> {
         Op::RngGetAndUpdateState { delta } => HostOp::RngState(*delta),
         Op::ReplicaId => HostOp::ReplicaId,
         Op::PartitionId => HostOp::PartitionId,
+        Op::Collective(collective) => HostOp::Exchange(exchange(collective)),
         Op::Infeed { .. } => HostOp::Infeed,
         Op::Outfeed { .. } => HostOp::Outfeed,
         Op::Send(channel) => HostOp::Send(channel.id),
         Op::Recv(channel) => HostOp::Recv(channel.id),
         _ => return None,
     })
+}
+
+fn exchange(Collective { kind, groups, .. }: &Collective) -> Exchange {
+    let from_first = |skipped: usize| {
+        let pairs = groups.iter().flat_map(|group| group[skipped..].iter().map(|&target| (group[0], target)));
+        Exchange::Permute(pairs.collect())
+    };
+    match kind {
+        CollectiveKind::AllGather { .. } => Exchange::Gather(groups.clone()),
+        CollectiveKind::AllToAll { .. } => Exchange::AllToAll(groups.clone()),
+        CollectiveKind::Broadcast => from_first(0),
+        _ => from_first(1),
+    }
 }
 
 fn number(id: buffers::BufferId) -> BufferId {

@@ -1,5 +1,6 @@
 //! Expresses the ops that the normal form lacks in terms of the others.
 
+mod collective;
 mod layout;
 mod norm;
 mod precision;
@@ -8,19 +9,35 @@ mod scan;
 mod sequential;
 mod window;
 
+pub(crate) use collective::is_exchange;
 pub(crate) use layout::physical_entry;
 
 use crate::normal_form::is_flat;
 use crate::rewrite::{Rewrite, Site};
 use phlox_hlo::{Builder, Op, Value};
-use phlox_shape::ElementType;
+use phlox_shape::{ElementType, Error};
 
 /// Expands the ops that never stay. This runs first, while the layouts are still there.
 pub(crate) fn composite(site: &Site) -> Rewrite {
+    match &site.instruction.op {
+        Op::CustomCall(call)
+            if call.is_manual_boundary() && !site.operand(0).shape.compatible(&site.instruction.shape) =>
+        {
+            Some(Err(Error::invalid("it is for several partitions, and needs their number and shardings")))
+        }
+        Op::CustomCall(call) if call.target == "Sharding" || call.is_manual_boundary() => {
+            site.replace(|_, x| x[0])
+        }
+        _ => before_partitioning(site),
+    }
+}
+
+/// As [`composite`], but leaves the ops that the partitioner reads.
+pub(crate) fn before_partitioning(site: &Site) -> Rewrite {
     let shape = &site.instruction.shape;
     match &site.instruction.op {
         Op::Bitcast => layout::bitcast(site),
-        Op::CustomCall(call) if call.target == "Sharding" => site.replace(|_, x| x[0]),
+        Op::Collective(op) => collective::separate(site, op),
         Op::CustomCall(call) if call.target == "TopK" => {
             let k = *shape.leaves()[0].as_array().ok()?.dims().last()?;
             site.replace(|b, x| b.op(Op::TopK { k, largest: true }, x))
@@ -55,11 +72,13 @@ pub(crate) fn composite(site: &Site) -> Rewrite {
     }
 }
 
-/// Expands the ops whose computations are too general, which shows only once those are simplified.
+/// Expands collectives, and the ops whose computations are too general. Both depend on what those computations
+/// are once simplified.
 pub(crate) fn irregular(site: &Site) -> Rewrite {
     let (op, shape) = (&site.instruction.op, &site.instruction.shape);
     let general = |callee| !is_flat(&site.module[callee]);
     match *op {
+        Op::Collective(ref op) => collective::to_exchanges(site, op),
         Op::SelectAndScatter { ref window, select, scatter } => {
             window::select_and_scatter(site, window, select, scatter)
         }

@@ -35,6 +35,11 @@ impl Output {
         Self { module: Module::new(""), keep_denormals, effects: Vec::new(), flat: FxHashMap::default() }
     }
 
+    /// Starts with the computations of `module`, under their own ids.
+    pub fn extending(module: &Module, options: &Options) -> Self {
+        Self { module: module.clone(), effects: module.side_effects(), ..Self::new(options) }
+    }
+
     fn push(&mut self, computation: Computation, has_effect: bool) -> ComputationId {
         self.effects.push(has_effect);
         self.module.push(computation)
