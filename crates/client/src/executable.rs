@@ -124,8 +124,14 @@ impl Executable {
     }
 
     /// The module that the program's steps come from. The caches hold no names, so on the CPU this runs the compiler again.
+    /// With several partitions it is the program of one, before its collectives are taken apart.
     pub fn optimised_module(&self) -> Result<Module> {
         match &*self.0.code {
+            Code::Native { .. } if self.partitions() > 1 => {
+                let mut options = phlox_passes::Options::default();
+                options.keep_denormals = self.0.settings.keep_denormals;
+                Ok(phlox_passes::partition(&self.0.module, &options)?.module)
+            }
             Code::Native { .. } => compile::compiler::optimised(&self.0.module, &self.0.settings),
             Code::Plugin(code) => code.optimised_module(),
         }
@@ -136,7 +142,7 @@ impl Executable {
         &self.0.signature.parameters
     }
 
-    /// The arrays and tokens of the result, depth first. An execution gives one buffer for each.
+    /// The arrays and tokens of the result, depth first. An execution gives one buffer of this shape for each.
     pub fn results(&self) -> &[ArrayShape] {
         &self.0.signature.results
     }

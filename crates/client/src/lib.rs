@@ -36,6 +36,7 @@ mod launch;
 mod options;
 mod plugin;
 mod saved;
+mod shards;
 mod storage;
 mod target;
 mod transfer;
@@ -52,6 +53,7 @@ pub use options::{CacheOptions, ClientOptions};
 pub use phlox_executor::Timing as StepTiming;
 pub use plugin::{GpuAllocator, GpuOptions, KeyValueStore, Node, Plugin, PluginOptions};
 pub use saved::SavedExecutable;
+pub use shards::ShardedShape;
 pub use target::Cpu;
 pub use transfer::HostRule;
 pub use {

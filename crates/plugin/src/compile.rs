@@ -4,8 +4,8 @@ use crate::boundary::Handle;
 use crate::client::Client;
 use crate::executable::Executable;
 use crate::{fork, settings};
-use phlox_client::hlo::Snapshot;
-use phlox_client::shape::{DeviceAssignment, Error, Result, Shape, ensure};
+use phlox_client::hlo::{Module, Snapshot};
+use phlox_client::shape::{DeviceAssignment, Error, Result, Shape, Sharding, ensure};
 use phlox_client::{CompileOptions, SavedExecutable, stablehlo};
 use phlox_pjrt_abi::pjrt::client::{Compile, Deserialize, Program};
 use phlox_pjrt_abi::pjrt::{Api, Growing};
@@ -14,10 +14,31 @@ use phlox_proto::{CompileOptionsProto, ExecutableBuildOptionsProto, Message};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+fn decode(bytes: &[u8]) -> Result<CompileOptionsProto> {
+    CompileOptionsProto::decode(bytes)
+        .map_err(|error| Error::invalid(format!("malformed compile options: {error}")))
+}
+
+/// Leaves to the compiler the shardings of just those arguments and results that the caller lets it choose. For those
+/// HLO may say `replicated` to fill a tuple's sharding.
+fn open_shardings(module: &mut Module, build: &ExecutableBuildOptionsProto, is_hlo: bool) {
+    let open = |given: Vec<Option<Sharding>>, allowed: &[bool]| -> Vec<_> {
+        let one =
+            |(i, given)| match (given, allowed.get(if allowed.len() == 1 { 0 } else { i }) == Some(&true)) {
+                (None, true) => Sharding::Unknown,
+                (Some(Sharding::Replicated), true) if is_hlo => Sharding::Unknown,
+                (None | Some(Sharding::Unknown), false) => Sharding::Replicated,
+                (Some(given), _) => given,
+            };
+        given.into_iter().enumerate().map(one).collect()
+    };
+    let parameters = open(module.parameter_shardings(), &build.allow_spmd_sharding_propagation_to_parameters);
+    let results = open(module.result_shardings(), &build.allow_spmd_sharding_propagation_to_output);
+    module.set_entry_shardings(&parameters, &results);
+}
+
 /// `options` with what a `CompileOptionsProto` says.
-fn read_options(mut options: CompileOptions, bytes: &[u8]) -> Result<CompileOptions> {
-    let malformed = |error| Error::invalid(format!("malformed compile options: {error}"));
-    let proto = CompileOptionsProto::decode(bytes).map_err(malformed)?;
+fn read_options(mut options: CompileOptions, proto: CompileOptionsProto) -> Result<CompileOptions> {
     let build = proto.executable_build_options.unwrap_or_default();
     let count = |count: i64| usize::try_from(count).ok().filter(|&count| count > 0);
     (options.replicas, options.partitions) = (count(build.num_replicas), count(build.num_partitions));
@@ -90,11 +111,15 @@ fn compile(client: &'static Client, a: &mut Compile) -> Result<()> {
     if let Some(folder) = &client.settings.dump {
         dump(folder, &format, code)?;
     }
-    let module = match &*format {
+    let mut module = match &*format {
         "mlir" => stablehlo::read(code)?,
         "hlo" | "hlo_with_config" => Snapshot::read(code)?.module,
         _ => return Err(Error::invalid(format!("the format `{format}` is neither `mlir` nor `hlo`"))),
     };
+    let options = decode(options)?;
+    if let Some(build) = options.executable_build_options.as_ref().filter(|build| build.num_partitions > 1) {
+        open_shardings(&mut module, build, format != "mlir");
+    }
     let options = read_options(client.settings.compile.clone(), options)?;
     a.loaded = Executable::new(client, client.client.compile(&module, &options)?)?.give();
     Ok(())
@@ -105,7 +130,7 @@ fn deserialize(client: &'static Client, a: &mut Deserialize) -> Result<()> {
     // SAFETY: the contract.
     let (bytes, options) = unsafe { (a.saved.get(), a.options.get()) };
     let mut saved = SavedExecutable::read(bytes)?;
-    if let Some(assignment) = read_options(CompileOptions::default(), options)?.assignment {
+    if let Some(assignment) = read_options(CompileOptions::default(), decode(options)?)?.assignment {
         saved = saved.with_assignment(assignment)?;
     }
     a.loaded = Executable::new(client, client.client.load(&saved)?)?.give();

@@ -4,7 +4,8 @@ use crate::boundary::{Handle, lend};
 use crate::client::Client;
 use crate::device::{MEMORY_KINDS, memory_kind};
 use crate::{callback, compile, fork, layout, values};
-use phlox_client::shape::{ArrayShape, Layout, Result, Sharding, ensure};
+use phlox_client::ShardedShape;
+use phlox_client::shape::{ArrayShape, Layout, Result, ensure};
 use phlox_client::stablehlo::{PARAMETER_MEMORY_KINDS, RESULT_MEMORY_KINDS};
 use phlox_pjrt_abi::pjrt::client::Program;
 use phlox_pjrt_abi::pjrt::executable::{MemoryStats, Strings};
@@ -38,18 +39,17 @@ pub struct Leaves {
     layout_handles: Vec<*mut abi::Layout>,
     _layouts: Vec<Layout>,
     shardings: StringList,
+    _shardings: Vec<Vec<u8>>,
 }
 
 impl Leaves {
-    fn new(shapes: &[&ArrayShape], kinds: Option<&String>) -> Result<Self> {
-        // A program whose partitions differ is refused when it is compiled.
-        static REPLICATED: OnceLock<Vec<u8>> = OnceLock::new();
-        let replicated = REPLICATED.get_or_init(|| Sharding::Replicated.to_protobuf());
+    fn new(shapes: &[&ArrayShape], sharded: &[ShardedShape], kinds: Option<&String>) -> Result<Self> {
         let mut names = kinds.into_iter().flat_map(|kinds| kinds.split(','));
         let kinds = shapes
             .iter()
             .map(|_| memory_kind(names.next().unwrap_or_default()))
             .collect::<Result<Vec<_>>>()?;
+        let shardings: Vec<_> = sharded.iter().map(|shape| shape.sharding.to_protobuf()).collect();
         let layouts: Vec<_> = shapes.iter().map(|shape| shape.layout()).collect();
         Ok(Self {
             kind_names: StringList::new(kinds.iter().map(|&kind| MEMORY_KINDS[kind].as_bytes())),
@@ -59,7 +59,8 @@ impl Leaves {
             ranks: shapes.iter().map(|shape| shape.rank()).collect(),
             layout_handles: layouts.iter().map(Handle::lend).collect(),
             _layouts: layouts,
-            shardings: StringList::new(shapes.iter().map(|_| &replicated[..])),
+            shardings: StringList::new(shardings.iter().map(Vec::as_slice)),
+            _shardings: shardings,
         })
     }
 
@@ -109,9 +110,14 @@ impl Executable {
         let (devices, partitions) = (executable.addressable_devices(), executable.partitions());
         Ok(Self(Arc::new(State {
             client,
-            parameters: Leaves::new(&parameters, kinds(PARAMETER_MEMORY_KINDS))?,
+            parameters: Leaves::new(
+                &parameters,
+                &executable.sharded_parameters(),
+                kinds(PARAMETER_MEMORY_KINDS),
+            )?,
             results: Leaves::new(
                 &executable.results().iter().collect::<Vec<_>>(),
+                &executable.sharded_results(),
                 kinds(RESULT_MEMORY_KINDS),
             )?,
             calls_python: callback::is_in(executable.module()),

@@ -76,7 +76,7 @@ fn difference(found: &Array, wanted: &Array, tolerance: Option<f64>) -> Option<S
 
 impl Check {
     pub fn execute(&self, out: &mut dyn Write) -> Result<()> {
-        let input = self.files.module()?;
+        let input = self.files.module(&self.settings.target)?;
         input.module().verify()?;
         writeln!(out, "the module is valid")?;
         if self.no_run {

@@ -1,6 +1,5 @@
 //! `phlox compile`.
 
-use crate::input::Input;
 use crate::settings::Target;
 use anyhow::{Context, Result};
 use phlox_client::Client;
@@ -19,7 +18,7 @@ pub struct Compile {
 
 impl Compile {
     pub fn execute(&self) -> Result<()> {
-        let input = Input::read(&self.module)?;
+        let input = self.target.read(&self.module)?;
         let client = Client::new(&input.client_options())?;
         let saved = client.compile(input.module(), &self.target.options(&input))?.serialize()?;
         std::fs::write(&self.output, saved).with_context(|| format!("cannot write {}", self.output.display()))

@@ -1,5 +1,6 @@
 //! Reads a module and its arguments.
 
+use crate::settings::Target;
 use anyhow::{Context, Result, ensure};
 use phlox_client::memory::Limit;
 use phlox_client::{ClientOptions, SavedExecutable};
@@ -50,6 +51,28 @@ impl Input {
         if let Self::Saved(saved) = self { Some(saved) } else { None }
     }
 
+    /// Whether shardings say how whole arrays are spread over several partitions.
+    pub fn is_sharded(&self) -> bool {
+        let module = self.module();
+        module.partitions > 1
+            && module.canonical_order().into_iter().any(|(c, id)| module[c][id].info.sharding.is_some())
+    }
+
+    /// How many times the module runs side by side, each time with arguments and a result of its own.
+    pub fn copies(&self) -> usize {
+        self.module().replicas.saturating_mul(if self.is_sharded() { 1 } else { self.module().partitions })
+    }
+
+    /// The arguments of one of [`Input::copies`], among those of all or those that all share.
+    pub fn share<'a>(&self, arguments: &'a [Literal], copy: usize) -> &'a [Literal] {
+        let count = self.module().entry().parameters().len();
+        if arguments.len() == count.saturating_mul(self.copies()) {
+            &arguments[copy * count..][..count]
+        } else {
+            arguments
+        }
+    }
+
     /// The options of a client with the devices that the module names.
     pub fn client_options(&self) -> ClientOptions {
         let (module, mut options) = (self.module(), ClientOptions::default());
@@ -60,9 +83,13 @@ impl Input {
         options
     }
 
-    /// One value for each parameter, made of the arrays that `make` gives for the parameters' arrays.
-    fn arguments(&self, make: impl FnOnce(&[&ArrayShape]) -> Result<Vec<Array>>) -> Result<Vec<Literal>> {
-        let parameters = self.module().entry().parameter_shapes();
+    /// One value for each parameter, so many times over, made of the arrays that `make` gives for their arrays.
+    fn arguments(
+        &self,
+        times: usize,
+        make: impl FnOnce(&[&ArrayShape]) -> Result<Vec<Array>>,
+    ) -> Result<Vec<Literal>> {
+        let parameters = vec![self.module().entry().parameter_shapes(); times].concat();
         let leaves: Vec<_> = parameters.iter().flat_map(Shape::leaves).collect();
         let shapes: Vec<_> = leaves.iter().filter_map(|leaf| leaf.as_array().ok()).collect();
         let mut arrays = make(&shapes)?.into_iter().map(Literal::Array);
@@ -77,7 +104,7 @@ impl Input {
 
     /// Made-up arguments of at most `limit` bytes.
     pub fn seeded(&self, limit: usize) -> Result<Vec<Literal>> {
-        self.arguments(|shapes| {
+        self.arguments(1, |shapes| {
             let bytes = shapes.iter().map(|shape| shape.bytes()).fold(0, usize::saturating_add);
             ensure!(
                 bytes <= limit,
@@ -92,8 +119,8 @@ impl Input {
 }
 
 impl Files {
-    pub fn module(&self) -> Result<Input> {
-        Input::read(&self.module)
+    pub fn module(&self, target: &Target) -> Result<Input> {
+        target.read(&self.module)
     }
 
     /// The arguments that are given, or else seeded ones.
@@ -109,9 +136,14 @@ impl Files {
         }
         let open = |path: &PathBuf| archive(path).with_context(|| format!("cannot read {}", path.display()));
         let mut archives = self.arguments.iter().map(open).collect::<Result<Vec<_>>>()?;
-        let arguments = input.arguments(|shapes| {
-            let count = |archive: &Option<ZipArchive<File>>| archive.as_ref().map_or(1, ZipArchive::len);
-            let (wanted, given) = (shapes.len(), archives.iter().map(count).sum::<usize>());
+        let count = |archive: &Option<ZipArchive<File>>| archive.as_ref().map_or(1, ZipArchive::len);
+        let given = archives.iter().map(count).sum::<usize>();
+        let parameters = Shape::tuple(input.module().entry().parameter_shapes());
+        let each = parameters.leaves().into_iter().filter(|leaf| **leaf != Shape::Token).count();
+        let times =
+            if each.checked_mul(input.copies()) == Some(given) && each > 0 { input.copies() } else { 1 };
+        let arguments = input.arguments(times, |shapes| {
+            let wanted = shapes.len();
             ensure!(wanted == given, "the module takes {wanted} arrays, but was given {given}");
             let mut arrays = Vec::new();
             for (path, archive) in self.arguments.iter().zip(&mut archives) {

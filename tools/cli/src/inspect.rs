@@ -1,6 +1,5 @@
 //! `phlox inspect`.
 
-use crate::input::Input;
 use crate::settings::Target;
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
@@ -23,7 +22,7 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(&self, out: &mut dyn Write) -> Result<()> {
-        let input = Input::read(&self.module)?;
+        let input = self.target.read(&self.module)?;
         let text = Client::cpu()?.dump(input.module(), &self.target.options(&input), &self.stage)?;
         Ok(writeln!(out, "{}", text.trim_end())?)
     }

@@ -11,6 +11,7 @@ mod devices;
 mod input;
 mod inspect;
 mod profile;
+mod reference;
 mod run;
 mod session;
 mod settings;

@@ -3,7 +3,7 @@
 use crate::input::Files;
 use crate::session::Session;
 use crate::settings::Settings;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use phlox_hlo::Snapshot;
 use phlox_shape::{Array, Literal};
 use std::fs::{self, File};
@@ -40,7 +40,8 @@ impl Run {
         if let (Backend::Cpu, None) = (self.backend, &self.snapshot) {
             return Session::new(&self.files, &self.settings)?.finish();
         }
-        let input = self.files.module()?;
+        let input = self.files.module(&self.settings.target)?;
+        ensure!(self.snapshot.is_none() || input.copies() == 1, "a snapshot holds the values of one replica");
         let arguments = self.files.values(&input)?;
         let result = match self.backend {
             Backend::Cpu => Session::start(&input, Some(arguments.clone()), &self.settings)?.finish()?,

@@ -1,13 +1,13 @@
 //! The flags that several commands share.
 
 use crate::input::Input;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use phlox_client::memory::Limit;
 use phlox_client::{
     Attribute, Client, ClientOptions, CompileOptions, Cpu, Executable, Plugin, PluginOptions,
 };
 use phlox_shape::{Literal, Shape};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// How to compile.
@@ -19,9 +19,32 @@ pub struct Target {
     /// The newest instructions to use: baseline (x86-64), avx2 (x86-64-v3) or avx512 (x86-64-v4)
     #[arg(long, value_name = "NAME")]
     cpu: Option<Cpu>,
+    /// The number of replicas, each with arguments and results of its own [default: the module's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    replicas: Option<u16>,
+    /// The number of partitions, over which the module's shardings spread its arrays [default: the module's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    partitions: Option<u16>,
 }
 
 impl Target {
+    /// Reads a module, and gives it the numbers of replicas and partitions.
+    pub fn read(&self, path: &Path) -> Result<Input> {
+        let mut input = Input::read(path)?;
+        let own = (input.module().replicas, input.module().partitions);
+        let counts = (self.replicas.map_or(own.0, usize::from), self.partitions.map_or(own.1, usize::from));
+        match &mut input {
+            Input::Source(snapshot) => (snapshot.module.replicas, snapshot.module.partitions) = counts,
+            Input::Saved(_) => ensure!(
+                counts == own,
+                "the executable was saved for {} replicas of {} partitions",
+                own.0,
+                own.1
+            ),
+        }
+        Ok(input)
+    }
+
     /// The flags, on top of a saved executable's own options.
     pub fn options(&self, input: &Input) -> CompileOptions {
         let mut options = input.saved().map(|saved| saved.options()).unwrap_or_else(|| {
@@ -117,7 +140,7 @@ impl Settings {
         let mut options = phlox_interpreter::Options::default();
         options.keep_denormals = self.target.options(input).keep_denormals;
         options.custom_calls = Some(std::sync::Arc::new(crate::calls::BuiltIn));
-        Ok(phlox_interpreter::evaluate(input.module(), arguments, &options)?)
+        crate::reference::evaluate(input, arguments, &options)
     }
 
     pub fn executable(&self, client: &Client, input: &Input) -> Result<Executable> {

@@ -11,8 +11,8 @@ mod specialise;
 pub use caches::CacheStats;
 pub(crate) use caches::Caches;
 pub(crate) use code::{Code, Toolchain, constant_bytes};
-pub(crate) use signature::Signature;
 pub use signature::{Donation, Parameter};
+pub(crate) use signature::{Signature, leaves, shardings};
 pub(crate) use specialise::specialise;
 
 use crate::Cpu;

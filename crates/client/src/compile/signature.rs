@@ -3,7 +3,7 @@
 use crate::transfer::token_shape;
 use phlox_hlo::{Alias, Computation, Module, Op};
 use phlox_memory::layout;
-use phlox_shape::{ArrayShape, Error, Result, Shape};
+use phlox_shape::{ArrayShape, Error, Result, Shape, Sharding};
 
 /// What donating an argument does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,7 +21,7 @@ pub enum Donation {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Parameter {
-    /// The shape. An argument in another layout is converted on each execution.
+    /// The shape on each device. An argument in another layout is converted on each execution.
     pub shape: ArrayShape,
     /// What donating it does.
     pub donation: Donation,
@@ -39,7 +39,7 @@ pub(crate) struct Signature {
     pub result_shape: Shape,
 }
 
-fn leaves(shape: &Shape) -> impl Iterator<Item = ArrayShape> {
+pub(crate) fn leaves(shape: &Shape) -> impl Iterator<Item = ArrayShape> {
     shape.leaves().into_iter().map(|leaf| leaf.as_array().map_or_else(|_| token_shape(), layout::dense))
 }
 
@@ -65,10 +65,38 @@ fn passes_through(entry: &Computation, alias: &Alias) -> bool {
     }
 }
 
+/// The sharding of each leaf of the parameters, and of the result. With one partition they mean nothing.
+pub(crate) fn shardings(module: &Module) -> [Vec<Sharding>; 2] {
+    let effective =
+        |leaf: Option<Sharding>| leaf.filter(|_| module.partitions > 1).unwrap_or(Sharding::Replicated);
+    [module.parameter_shardings(), module.result_shardings()]
+        .map(|leaves| leaves.into_iter().map(effective).collect())
+}
+
+/// The shapes of the parameters and of the result on each device.
+pub(crate) fn shard_shapes(module: &Module) -> (Vec<Shape>, Shape) {
+    fn shard(whole: &Shape, shardings: &mut dyn Iterator<Item = Sharding>) -> Shape {
+        match whole {
+            Shape::Tuple(shapes) => {
+                Shape::tuple(shapes.iter().map(|shape| shard(shape, shardings)).collect::<Vec<_>>())
+            }
+            leaf => match (leaf, shardings.next()) {
+                (Shape::Array(array), Some(sharding)) => sharding.shard_shape(array).into(),
+                _ => leaf.clone(),
+            },
+        }
+    }
+    let (entry, [mut parameters, mut results]) = (module.entry(), shardings(module).map(Vec::into_iter));
+    (
+        entry.parameter_shapes().iter().map(|shape| shard(shape, &mut parameters)).collect(),
+        shard(entry.result_shape(), &mut results),
+    )
+}
+
 impl Signature {
     pub fn of(module: &Module) -> Result<Self> {
-        let (entry, result_shape) = (module.entry(), module.entry().result_shape().clone());
-        let (shapes, mut firsts, mut parameters) = (entry.parameter_shapes(), Vec::new(), Vec::new());
+        let (entry, (shapes, result_shape)) = (module.entry(), shard_shapes(module));
+        let (mut firsts, mut parameters) = (Vec::new(), Vec::new());
         for shape in &shapes {
             firsts.push(parameters.len());
             parameters.extend(leaves(shape).map(|shape| Parameter {

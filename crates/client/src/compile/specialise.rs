@@ -1,8 +1,9 @@
 //! Writes compile options into a module, so that the cache key and the saved form need only the module.
 
+use super::signature::shard_shapes;
 use super::{CompileOptions, Settings};
-use phlox_hlo::{Alias, Computation, ComputationId, InstrId, Instruction, Module, Op, ParameterPath};
-use phlox_shape::{Error, Result, Shape, Sharding, ensure};
+use phlox_hlo::{Alias, Computation, InstrId, Instruction, Module, Op, ParameterPath};
+use phlox_shape::{Error, Result, Shape, ensure};
 use std::collections::{HashMap, HashSet, VecDeque};
 
 /// Verifies a module, and gives it with the options applied, and the options that remain.
@@ -15,6 +16,7 @@ pub(crate) fn specialise(source: &Module, options: &CompileOptions) -> Result<(M
     {
         rewrite_entry(&mut module, options)?;
     }
+    phlox_passes::choose_shardings(&mut module)?;
     pair_donors(&mut module);
     let &CompileOptions { keep_denormals, cpu, portable, .. } = options;
     Ok((module, Settings { keep_denormals, cpu, portable, assignment: options.assignment.clone() }))
@@ -37,15 +39,6 @@ fn count_devices(module: &mut Module, options: &CompileOptions) -> Result<()> {
         "a portable executable has one replica, one partition and no assignment"
     );
     (module.replicas, module.partitions) = (replicas, partitions);
-    if partitions > 1 {
-        let is_split = |sharding: &Sharding| *sharding != Sharding::Replicated;
-        let split =
-            |&(c, id): &(ComputationId, InstrId)| module[c][id].info.sharding.as_ref().is_some_and(is_split);
-        if let Some((c, id)) = module.canonical_order().into_iter().find(split) {
-            return Err(Error::unimplemented("shardings over several partitions are not supported")
-                .at(module[c].describe(id)));
-        }
-    }
     Ok(())
 }
 
@@ -154,7 +147,7 @@ fn pair_donors(module: &mut Module) {
     if donors.is_empty() {
         return;
     }
-    let (parameters, result) = (module.entry().parameter_shapes(), module.entry().result_shape().clone());
+    let (parameters, result) = shard_shapes(module);
     for exact in [true, false] {
         let kind = |shape: &Shape| (shape.bytes(), exact.then(|| shape.clone()));
         let is_static = |shape: &Shape| shape.as_array().is_ok_and(|array| !array.is_dynamic());

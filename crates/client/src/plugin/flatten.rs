@@ -53,6 +53,10 @@ pub fn flatten(source: &Module) -> Result<Cow<'_, Module>> {
 
     let mut module = source.clone();
     module[source.entry_id()] = new;
+    if source.partitions > 1 {
+        let [parameters, results] = crate::compile::shardings(source);
+        module.set_entry_shardings(&parameters, &results);
+    }
     let leaf = |shape: &Shape, path: &[usize]| {
         shape.subshape(path).map(|found| found.1).ok_or_else(|| Error::internal("an alias leads nowhere"))
     };

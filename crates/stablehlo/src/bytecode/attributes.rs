@@ -119,6 +119,18 @@ impl<'a> Tables<'a> {
             15 => self.tensor(c),
             16 => case(c, &["TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"]),
             17 => self.ty(c).map(Attribute::Type),
+            21 => Ok(Attribute::integers([c.signed()?, c.signed()?])),
+            22 => {
+                let name = ("name", self.attribute(c)?);
+                let factor = (c.varint()? != 0).then(|| self.attribute(c)).transpose()?;
+                Ok(Attribute::fields([name].into_iter().chain(factor.map(|factor| ("factor", factor)))))
+            }
+            23 => Ok(Attribute::fields([("mesh", self.attribute(c)?), ("axes", self.attribute(c)?)])),
+            24 => Ok(Attribute::fields([("name", self.attribute(c)?), ("size", integer(c)?)])),
+            25 => {
+                let (axes, devices) = (("axes", self.attribute(c)?), self.optional_attribute(c)?);
+                Ok(Attribute::fields([axes].into_iter().chain(devices.map(|ids| ("device_ids", ids)))))
+            }
             _ => Ok(Attribute::Opaque),
         }
     }
@@ -127,7 +139,7 @@ impl<'a> Tables<'a> {
     fn sdy_attribute(&self, c: &mut Cursor) -> Result<Attribute> {
         let name = |c: &mut Cursor| self.string(c).map(Attribute::string);
         Ok(match c.varint()? {
-            0 | 5 | 7 | 16 => self.list(c)?,
+            0 | 7 | 16 => self.list(c)?,
             1 => Attribute::fields([("name", name(c)?), ("size", integer(c)?)]),
             2 => Attribute::fields([("axes", self.list(c)?), ("device_ids", integers(c)?)]),
             3 => Attribute::integers([c.signed()?, c.signed()?]),
@@ -135,11 +147,16 @@ impl<'a> Tables<'a> {
                 let (name, factor) = (name(c)?, self.optional_attribute(c)?);
                 Attribute::fields([("name", name)].into_iter().chain(factor.map(|factor| ("factor", factor))))
             }
+            5 => Attribute::fields([("axes", self.list(c)?), ("open", Attribute::boolean(c.byte()? == 0))]),
             code @ (6 | 15 | 17) => {
                 let always =
                     [("mesh", self.attribute(c)?), ("dims", self.list(c)?), ("replicated", self.list(c)?)];
                 let unreduced = (code != 6).then(|| self.list(c)).transpose()?;
-                Attribute::fields(always.into_iter().chain(unreduced.map(|axes| ("unreduced", axes))))
+                // The last encoding is for reductions other than sums.
+                let reduction = (code == 17).then(|| ("reduction", Attribute::string("other")));
+                Attribute::fields(
+                    always.into_iter().chain(unreduced.map(|axes| ("unreduced", axes))).chain(reduction),
+                )
             }
             _ => Attribute::Opaque,
         })

@@ -21,11 +21,16 @@ const DYNAMIC_CONVOLUTION: &str = "batch_group_count feature_group_count input_b
 /// importer reads, and `?` marks an optional one.
 fn vhlo_properties(name: &str, version: u32) -> Option<&'static str> {
     Some(match (name, version) {
+        ("all_gather", 1 | 2) => "all_gather_dim channel_id replica_groups use_global_device_ids",
+        ("all_reduce", 1 | 2) => "channel_id replica_groups use_global_device_ids",
+        ("all_to_all", 1 | 2) => "channel_id concat_dimension replica_groups split_count split_dimension",
         ("batch_norm_grad" | "batch_norm_inference" | "batch_norm_training", 1) => "epsilon feature_index",
         ("broadcast", 1) => "broadcast_sizes",
         ("broadcast_in_dim" | "dynamic_broadcast_in_dim", 1) => "broadcast_dimensions",
         ("call", 1) => "callee",
         ("cholesky", 1) => "lower",
+        ("collective_broadcast", 1) => "channel_id replica_groups",
+        ("collective_broadcast", 2) => "channel_id has_dynamic_root replica_groups",
         ("collective_permute", 1) => "channel_id source_target_pairs",
         ("compare", 1) => "compare_type comparison_direction",
         ("composite", 1 | 2) => "composite_attributes decomposition name",
@@ -72,6 +77,7 @@ fn vhlo_properties(name: &str, version: u32) -> Option<&'static str> {
         ("recv" | "send", 1 | 2) => "channel_id channel_type is_host_transfer",
         ("reduce" | "reverse", 1) => "dimensions",
         ("reduce_precision", 1) => "exponent_bits mantissa_bits",
+        ("reduce_scatter", 1) => "channel_id replica_groups scatter_dimension use_global_device_ids",
         ("reduce_window", 1) => "base_dilations padding window_dilations window_dimensions window_strides",
         ("rng", 1) => "rng_distribution",
         ("rng_bit_generator", 1) => "rng_algorithm",
@@ -104,7 +110,7 @@ fn vhlo_properties(name: &str, version: u32) -> Option<&'static str> {
             | "tanh",
             2,
         ) => "",
-        ("all_gather" | "all_reduce" | "all_to_all" | "collective_broadcast", 2) | (_, 1) => "",
+        (_, 1) => "",
         _ => return None,
     })
 }
@@ -112,6 +118,15 @@ fn vhlo_properties(name: &str, version: u32) -> Option<&'static str> {
 fn other_properties(name: &str) -> &'static str {
     match name {
         "builtin.module" => "sym_name?",
+        "sdy.all_gather" => "gathering_axes out_sharding",
+        "sdy.all_reduce"
+        | "sdy.all_slice"
+        | "sdy.all_to_all"
+        | "sdy.collective_permute"
+        | "sdy.reduce_scatter" => "out_sharding",
+        "sdy.manual_computation" => "in_shardings manual_axes out_shardings",
+        "sdy.replicated_to_unreduced" | "sdy.sharded_to_unreduced" => "axes out_sharding",
+        "sdy.sharding_group" => "group_id",
         "sdy.constant" => "value",
         "sdy.mesh" => "mesh sym_name",
         "sdy.reshard" | "sdy.sharding_constraint" => "sharding",

@@ -1,7 +1,7 @@
 //! Calls, composites and custom calls.
 
-use super::chlo;
 use super::scope::{Results, Site, pack_shapes};
+use super::{chlo, collective};
 use crate::attribute::{Attribute, Dictionary};
 use crate::print;
 use crate::tree::Operation;
@@ -51,8 +51,15 @@ pub(super) fn composite<'b>(site: &Site<'_, 'b>) -> Results<'b> {
     }
 }
 
+/// Whether these are the attributes of a custom call that is only there to carry a sharding.
+pub(super) fn carries_sharding(attributes: Dictionary) -> bool {
+    matches!(
+        attributes.get("call_target_name"),
+        Ok("Sharding" | "SPMDFullToShardShape" | "SPMDShardToFullShape")
+    )
+}
+
 pub(super) fn custom_call<'b>(site: &Site<'_, 'b>) -> Results<'b> {
-    let unpartitioned = site.scope.importer.partitions == 1;
     match site.get("call_target_name")? {
         // There is one memory, and the compiler chooses the layouts within a program.
         "annotate_device_placement"
@@ -61,9 +68,8 @@ pub(super) fn custom_call<'b>(site: &Site<'_, 'b>) -> Results<'b> {
         | "MoveToHost"
         | "Pin"
         | "Unpin" => Ok(site.operands.clone()),
-        "Sharding" | "SPMDFullToShardShape" | "SPMDShardToFullShape" if unpartitioned => {
-            Ok(site.operands.clone())
-        }
+        target if carries_sharding(site.attributes) => site.carrier(target),
+        "ragged_all_to_all" => collective::ragged_all_to_all(site),
         "AllocateBuffer" | "CreateBuffer" => Ok(site.unpack(site.b.zeros(&site.result()?))),
         "dce_sink" => Ok(Vec::new()),
         "mhlo.topk" => as_chlo(site, "top_k", "mhlo.attributes"),

@@ -102,15 +102,3 @@ pub(super) fn send<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
     let (data, config) = (site.b.tuple(data), site.or_default::<&[u8]>("outfeed_config")?.to_vec());
     site.emit_on(Op::Outfeed { config, shape: data.shape().without_layout() }, &[data, token])
 }
-
-/// On one device, each collective's group is that device alone.
-pub(super) fn collective<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
-    if !site.scope.importer.is_single_device() {
-        return Err(Error::unimplemented("programs that span several devices are not supported"));
-    }
-    let shapes = site.result_shapes()?;
-    if name == "collective_permute" && site.get::<Vec<i64>>("source_target_pairs")?.is_empty() {
-        return Ok(shapes.iter().map(|shape| site.b.zeros(shape)).collect());
-    }
-    site.operands.iter().zip(&shapes).map(|(x, shape)| Ok(x.convert(shape.as_array()?.ty()))).collect()
-}

@@ -1,11 +1,12 @@
 //! The entry function and its contract with the caller: layouts, donation, shardings and memory kinds.
 
 use super::scope::{Scope, info, pack};
+use super::sharding::{Annotation, constrain};
 use super::{Importer, body};
 use crate::attribute::{Attribute, Dictionary};
 use crate::tree::Operation;
 use crate::{PARAMETER_MEMORY_KINDS, RESULT_MEMORY_KINDS};
-use phlox_hlo::{Alias, Info, Instruction, Module, Op, ParameterPath};
+use phlox_hlo::{Alias, Info, Instruction, Module, Op, ParameterPath, Value};
 use phlox_shape::{Error, Layout, Result, Shape, Sharding, ensure};
 use std::sync::Arc;
 
@@ -34,9 +35,22 @@ fn laid_out(shape: &Shape, annotations: Dictionary) -> Result<Shape> {
     array.validate().map(|()| array.into())
 }
 
-fn sharding(importer: &Importer, annotations: Dictionary) -> Result<Option<Sharding>> {
-    let sharding = annotations.optional("sdy.sharding")?.filter(|_| importer.partitions > 1);
-    sharding.map(|sharding| importer.sharding(sharding)).transpose()
+/// The sharding of an argument or a result. If the compiler has a say in it, what is known goes on the value.
+fn sharded<'b>(x: Value<'b>, annotation: Option<Annotation>) -> (Value<'b>, Option<Sharding>) {
+    match annotation {
+        Some(annotation) if !annotation.open.is_empty() => {
+            (constrain(x.builder(), Info::default(), x, annotation), Some(Sharding::Unknown))
+        }
+        _ => (x, annotation.map(|annotation| annotation.sharding)),
+    }
+}
+
+/// The sharding of each leaf of a result. Without one, it is the compiler's to choose.
+fn leaves(sharding: Option<Sharding>, x: Value) -> Vec<Sharding> {
+    match sharding.unwrap_or(Sharding::Unknown) {
+        Sharding::Tuple(leaves) => leaves,
+        all => vec![all; x.shape().leaf_count()],
+    }
 }
 
 pub(super) fn import(importer: &Importer, main: &Operation) -> Result<Module> {
@@ -45,24 +59,37 @@ pub(super) fn import(importer: &Importer, main: &Operation) -> Result<Module> {
     let inputs = annotations(main, "arg_attrs", region.arguments.len()).map_err(place)?;
     let mut parameters = Vec::new();
     for ((id, location), &annotations) in region.arguments.clone().zip(&region.locations).zip(&inputs) {
-        let mut info = info(location);
+        let (mut info, annotation) = (info(location), importer.annotation(annotations).map_err(place)?);
         info.name = location.name.to_string();
-        info.sharding = sharding(importer, annotations).map_err(place)?;
+        info.sharding = annotation
+            .as_ref()
+            .map(|it| if it.open.is_empty() { it.sharding.clone() } else { Sharding::Unknown });
         b.set_info(Arc::new(info));
-        parameters.push(
-            b.parameter(scope.shape(id).and_then(|shape| laid_out(shape, annotations)).map_err(place)?),
-        );
+        let shape = scope.shape(id).and_then(|shape| laid_out(shape, annotations)).map_err(place)?;
+        parameters.push(sharded(b.parameter(shape), annotation).0);
     }
+    b.set_info(Arc::default());
     let mut results = scope.region(region, parameters)?;
-    let outputs = annotations(main, "res_attrs", results.len()).map_err(place)?;
+    let (outputs, mut shardings) =
+        (annotations(main, "res_attrs", results.len()).map_err(place)?, Vec::new());
     for (result, &annotations) in results.iter_mut().zip(&outputs) {
-        let (shape, mut info) = (laid_out(&result.shape(), annotations).map_err(place)?, Info::default());
-        info.sharding = sharding(importer, annotations).map_err(place)?;
-        if shape != result.shape() || info.sharding.is_some() {
-            *result = b.push(Instruction::with_info(Op::Copy, &[result.id()], shape, Arc::new(info)));
-        }
+        let shape = laid_out(&result.shape(), annotations).map_err(place)?;
+        let (value, sharding) = sharded(*result, importer.annotation(annotations).map_err(place)?);
+        *result = if shape == value.shape() {
+            value
+        } else {
+            b.push(Instruction::new(Op::Copy, &[value.id()], shape))
+        };
+        shardings.extend(leaves(sharding, value));
     }
-    let mut module = b.finish(pack(b, &results))?;
+    let mut root = pack(b, &results);
+    if importer.partitions > 1 && !shardings.is_empty() {
+        let mut copy = Instruction::new(Op::Copy, &[root.id()], root.shape());
+        copy.info_mut().sharding =
+            if copy.shape.is_tuple() { Some(Sharding::Tuple(shardings)) } else { shardings.pop() };
+        root = b.push(copy);
+    }
+    let mut module = b.finish(root)?;
     (module.replicas, module.partitions) = (importer.replicas, importer.partitions);
     donations(&mut module, &inputs, outputs.len()).map_err(place)?;
     for (name, annotations) in [(PARAMETER_MEMORY_KINDS, inputs), (RESULT_MEMORY_KINDS, outputs)] {

@@ -3,6 +3,7 @@
 mod arrays;
 mod calls;
 mod chlo;
+mod collective;
 mod control;
 mod entry;
 mod scope;
@@ -28,6 +29,8 @@ struct Importer<'a> {
     /// These are made anew in each computation that uses them.
     constants: FxHashMap<ValueId, &'a Tensor>,
     functions: FxHashMap<&'a str, ComputationId>,
+    /// For each manual computation, the axes that are manual already.
+    manual_around: FxHashMap<*const Operation, sharding::Axes<'a>>,
     replicas: usize,
     partitions: usize,
 }
@@ -44,12 +47,19 @@ pub fn import(program: &Program) -> Result<Module> {
         symbols: FxHashMap::default(),
         constants: FxHashMap::default(),
         functions: FxHashMap::default(),
+        manual_around: FxHashMap::default(),
         replicas: attributes.optional("mhlo.num_replicas")?.unwrap_or(1),
         partitions: attributes.optional("mhlo.num_partitions")?.unwrap_or(1),
     };
     operations.iter().try_for_each(|operation| importer.declare(operation))?;
     let main = importer.main()?;
-    for name in importer.callees_in_order(main)? {
+    let callees = importer.callees_in_order(main)?;
+    if importer.partitions > 1 {
+        let functions =
+            callees.iter().rev().map(|name| importer.function(name)).collect::<Result<Vec<_>>>()?;
+        importer.find_manual_axes([main].into_iter().chain(functions));
+    }
+    for name in callees {
         let function = importer.function(name)?;
         let id = importer.computation(name, |scope| scope.function(body(function)?))?;
         importer.functions.insert(name, id);

@@ -98,6 +98,7 @@ impl<'a, 'b> Scope<'a, 'b> {
     fn operation(&self, operation: &Operation) -> Result<()> {
         let (attributes, mut info) = (operation.attributes(), info(&operation.location));
         info.frontend_attributes.extend(frontend_attributes(attributes)?);
+        info.sharding = self.importer.owner(operation)?;
         self.b.set_info(Arc::new(info));
         let site =
             Site { scope: self, b: self.b, operation, attributes, operands: self.operands(operation)? };

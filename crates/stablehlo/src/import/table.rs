@@ -1,7 +1,7 @@
 //! Which rule imports each operation.
 
 use super::scope::{Results, Site};
-use super::{arrays, calls, chlo, control};
+use super::{arrays, calls, chlo, collective, control};
 use phlox_hlo::{
     BatchNorm, BinaryOp, Direction, Distribution, FftKind, Op, RngAlgorithm, Transpose, TriangularSolve,
     UnaryOp,
@@ -65,7 +65,7 @@ fn stablehlo<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
         | "collective_broadcast"
         | "collective_permute"
         | "collective_reduce"
-        | "reduce_scatter" => control::collective(site, name),
+        | "reduce_scatter" => collective::collective(site, name),
         "composite" => calls::composite(site),
         "custom_call" => calls::custom_call(site),
         _ => site.emit(plain(site, name)?),

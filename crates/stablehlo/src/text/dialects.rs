@@ -14,7 +14,15 @@ impl Parser<'_> {
                 let (_enumeration, case) = (self.word()?, self.word()?);
                 self.expect(">").map(|()| Attribute::string(case))
             }
-            "stablehlo.channel_handle"
+            "sdy" if self.eat("<manual_axes") => {
+                let axes = self.names()?;
+                self.expect(">").map(|()| axes)
+            }
+            "stablehlo.axis_ref"
+            | "stablehlo.channel_handle"
+            | "stablehlo.mesh"
+            | "stablehlo.mesh_axis"
+            | "stablehlo.replica_group_mesh_axes"
             | "stablehlo.dot"
             | "stablehlo.dot_algorithm"
             | "stablehlo.gather"
@@ -85,8 +93,13 @@ impl Parser<'_> {
         ]))
     }
 
-    /// `{"a", "b":(1)2, ?}`
-    fn axes(&mut self) -> Result<Attribute> {
+    /// `{"a", "b"}`
+    pub(super) fn names(&mut self) -> Result<Attribute> {
+        Ok(Attribute::List(self.list("{", "}", |p| p.string().map(Attribute::string))?.into()))
+    }
+
+    /// `{"a", "b":(1)2, ?}`, as the axes and whether more may follow.
+    fn axes(&mut self) -> Result<(Attribute, bool)> {
         let axes = self.list("{", "}", |p| {
             if p.eat("?") {
                 return Ok(None);
@@ -100,7 +113,8 @@ impl Parser<'_> {
             }
             Ok(Some(Attribute::fields(fields)))
         })?;
-        Ok(Attribute::List(axes.into_iter().flatten().collect()))
+        let is_open = axes.iter().any(Option::is_none);
+        Ok((Attribute::List(axes.into_iter().flatten().collect()), is_open))
     }
 
     /// `<@mesh, [{"a"}p0, {}], replicated={"b"}, unreduced={"c"}>`
@@ -109,16 +123,17 @@ impl Parser<'_> {
         let mesh = if self.eat("mesh") { self.mesh()? } else { self.symbol()? };
         self.expect(",")?;
         let dims = self.list("[", "]", |p| {
-            let axes = p.axes()?;
+            let (axes, is_open) = p.axes()?;
             let _priority = p.take_while(|byte| byte.is_ascii_alphanumeric());
-            Ok(axes)
+            Ok(Attribute::fields([("axes", axes), ("open", Attribute::boolean(is_open))]))
         })?;
         let mut fields = vec![("mesh", mesh), ("dims", Attribute::List(dims.into()))];
         while self.eat(",") {
             let name = self.word()?;
             self.expect("=")?;
-            let _reduction = self.take_while(|byte| byte.is_ascii_alphabetic());
-            fields.push((name, self.axes()?));
+            let reduction = self.take_while(|byte| byte.is_ascii_alphabetic());
+            fields.extend((!reduction.is_empty()).then(|| ("reduction", Attribute::string(reduction))));
+            fields.push((name, self.axes()?.0));
         }
         self.expect(">").map(|()| Attribute::fields(fields))
     }

@@ -323,7 +323,18 @@ impl<'a> Parser<'a> {
                 Some(b'[' | b'{') => self.skip_brackets()?,
                 Some(b'=' | b',') => self.at += 1,
                 _ if self.sees("}") || self.sees("loc") => return Ok(Vec::new()),
-                _ => drop(self.word().map_err(|_| self.expected("`:`"))?),
+                _ => {
+                    let name = self.word().map_err(|_| self.expected("`:`"))?;
+                    let value = match name {
+                        "in_shardings" | "out_shardings" if self.eat("=") => {
+                            Attribute::List(self.list("[", "]", Self::sharding)?.into())
+                        }
+                        "manual_axes" if self.eat("=") => self.names()?,
+                        "group_id" if self.eat("=") => Attribute::integer(self.integer()?),
+                        _ => continue,
+                    };
+                    operation.set(name, value);
+                }
             }
         }
         self.signature(count)
