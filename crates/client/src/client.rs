@@ -7,9 +7,10 @@ use crate::{CacheOptions, CacheStats, ClientOptions, CompileOptions, Device, Exe
 use crate::{Plugin, PluginOptions};
 use phlox_cache::Scope;
 use phlox_calls::Registry;
+use phlox_distributed::{Cluster, Member};
 use phlox_executor::Pool;
 use phlox_hlo::Module;
-use phlox_memory::Memory;
+use phlox_memory::{Memory, MemoryOptions};
 use phlox_shape::{DeviceAssignment, Error, ErrorKind, Result, ensure};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -50,6 +51,9 @@ pub(crate) struct Runtime {
     pub pool: Pool,
     pub synchronous: bool,
     pub collective_timeout: Duration,
+    /// This process's number, and the others if there are any.
+    pub process: usize,
+    pub cluster: Option<Cluster>,
     /// Held while a launch claims its arguments and joins the queues, and counts the launches. So every device
     /// sees them in one order, and a launch only ever waits for earlier ones.
     pub launches: Mutex<Launches>,
@@ -97,9 +101,20 @@ impl Client {
         );
         let pool = Pool::new(options.threads.unwrap_or(0))?;
         let ClientOptions { synchronous, collective_timeout, .. } = *options;
-        let runtime = Arc::new(Runtime { pool, synchronous, collective_timeout, launches: Mutex::default() });
-        let device = |id| Ok(Device::new(id, runtime.clone(), Memory::new(&options.memory)?));
-        let devices = ids.into_iter().map(device).collect::<Result<_>>()?;
+        let memories = ids.iter().map(|_| Memory::new(&options.memory)).collect::<Result<Vec<_>>>()?;
+        let node = options.node.as_ref().filter(|node| node.count() > 1);
+        let cluster = node.map(|node| Cluster::join(node, count, &ids, collective_timeout)).transpose()?;
+        let members =
+            cluster.as_ref().map_or_else(|| Member::alone(&ids), |cluster| cluster.members().to_vec());
+        let (process, launches) = (node.map_or(0, |node| node.id() as usize), Mutex::default());
+        let runtime = Arc::new(Runtime { pool, synchronous, collective_timeout, process, cluster, launches });
+        // Nothing is ever allocated on another process's device.
+        let (mut memories, unused) = (memories.into_iter(), Memory::new(&MemoryOptions::default())?);
+        let device = |member: Member| {
+            let memory = (member.process == process).then(|| memories.next()).flatten();
+            Device::new(member, runtime.clone(), memory.unwrap_or_else(|| unused.clone()))
+        };
+        let devices = members.into_iter().map(device).collect();
         Self::assemble(devices, Toolchain::Native, &options.cache, options.calls.clone())
     }
 
@@ -152,7 +167,7 @@ impl Client {
 
     /// This process's number.
     pub fn process_index(&self) -> usize {
-        self.connection().map_or(0, |plugin| plugin.process_index)
+        self.connection().map_or_else(|| self.devices()[0].runtime().process, |plugin| plugin.process_index)
     }
 
     /// The devices of all processes, by rising id. There is at least one.
@@ -187,7 +202,8 @@ impl Client {
         Self::find(self.addressable_devices(), "local hardware id", hardware_id, Device::local_hardware_id)
     }
 
-    /// The first devices, going through the replicas of each partition in turn. A plugin makes its own choice.
+    /// The first devices, going through the replicas of each partition in turn: this process's if it has enough, and
+    /// otherwise those of all. A plugin makes its own choice.
     pub fn default_assignment(&self, replicas: usize, partitions: usize) -> Result<DeviceAssignment> {
         let (needed, devices) = (replicas.saturating_mul(partitions), self.devices());
         ensure!(
@@ -198,6 +214,7 @@ impl Client {
         if let Some(plugin) = self.connection() {
             return plugin.default_assignment(replicas, partitions);
         }
+        let devices = Some(self.addressable_devices()).filter(|own| needed <= own.len()).unwrap_or(devices);
         let places = DeviceAssignment::default_placement(replicas, partitions)?;
         DeviceAssignment::new(
             replicas,

@@ -5,8 +5,9 @@ use crate::launch::Flight;
 use crate::plugin::{PluginDevice, lacks};
 use crate::worker::Worker;
 use crate::{Attribute, Cpu, lock};
+use phlox_distributed::Member;
 use phlox_memory::{Feed, FeedQueue, Memory, MemoryStats, layout};
-use phlox_shape::{ArrayShape, Error, ErrorKind, Literal, Result};
+use phlox_shape::{ArrayShape, Error, ErrorKind, Literal, Result, ensure};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,7 @@ enum State {
 }
 
 struct CpuDevice {
-    id: usize,
+    member: Member,
     runtime: Arc<Runtime>,
     memory: Memory,
     transfers: Worker,
@@ -45,11 +46,11 @@ impl From<PluginDevice> for Device {
 }
 
 impl Device {
-    pub(crate) fn new(id: usize, runtime: Arc<Runtime>, memory: Memory) -> Self {
+    pub(crate) fn new(member: Member, runtime: Arc<Runtime>, memory: Memory) -> Self {
         let (flights, infeed, outfeed, random_state) = Default::default();
         let queues = Queues { launches: Worker::new("phlox-device"), flights, infeed, outfeed, random_state };
         Self(Arc::new(State::Cpu(CpuDevice {
-            id,
+            member,
             runtime,
             memory,
             transfers: Worker::new("phlox-transfer"),
@@ -68,7 +69,16 @@ impl Device {
     }
 
     fn queues_for(&self, what: &str) -> Result<&Queues> {
-        if self.plugin().is_some() { Err(lacks(what)) } else { Ok(self.queues()) }
+        if self.plugin().is_some() {
+            Err(lacks(what))
+        } else {
+            self.check_addressable().map(|()| self.queues())
+        }
+    }
+
+    pub(crate) fn check_addressable(&self) -> Result<()> {
+        ensure!(self.is_addressable(), "device {} belongs to process {}", self.id(), self.process_index());
+        Ok(())
     }
 
     pub(crate) fn shares_client(&self, other: &Self) -> bool {
@@ -97,22 +107,24 @@ impl Device {
 
     /// The number that names it among the devices of all processes.
     pub fn id(&self) -> usize {
-        self.plugin().map_or_else(|| self.cpu().id, |device| device.description().id)
+        self.plugin().map_or_else(|| self.cpu().member.id, |device| device.description().id)
     }
 
     /// The number that names it on its own machine.
     pub fn local_hardware_id(&self) -> usize {
-        self.plugin().map_or(self.id(), |device| device.description().local_hardware_id)
+        self.plugin()
+            .map_or_else(|| self.cpu().member.local_id, |device| device.description().local_hardware_id)
     }
 
     /// The process that can use it.
     pub fn process_index(&self) -> usize {
-        self.plugin().map_or(0, |device| device.description().process_index)
+        self.plugin().map_or_else(|| self.cpu().member.process, |device| device.description().process_index)
     }
 
     /// Whether this process can use it.
     pub fn is_addressable(&self) -> bool {
-        self.plugin().is_none_or(|device| device.description().is_addressable)
+        let is_own = || self.cpu().member.process == self.runtime().process;
+        self.plugin().map_or_else(is_own, |device| device.description().is_addressable)
     }
 
     /// The kind of hardware.
@@ -125,6 +137,9 @@ impl Device {
         if let Some(device) = self.plugin() {
             return device.description().attributes.clone();
         }
+        if !self.is_addressable() {
+            return Vec::new();
+        }
         let (level, threads) = (Cpu::host().name().into(), self.runtime().pool.threads() as i64);
         vec![
             ("instruction_set".into(), Attribute::Text(level)),
@@ -134,6 +149,7 @@ impl Device {
 
     /// The state of its memory. What a plugin does not count is 0, and its limit `usize::MAX`.
     pub fn memory_stats(&self) -> Result<MemoryStats> {
+        self.check_addressable()?;
         self.plugin().map_or_else(|| Ok(self.memory().stats()), PluginDevice::memory_stats)
     }
 

@@ -1,5 +1,6 @@
 //! How to make a client.
 
+use crate::Node;
 use phlox_calls::Registry;
 use phlox_memory::MemoryOptions;
 use std::path::PathBuf;
@@ -13,12 +14,15 @@ pub struct ClientOptions {
     pub devices: usize,
     /// The ids of the only devices to make, if not all.
     pub allowed_devices: Option<Vec<usize>>,
+    /// This process's place among several, which all make a client at the same point. Each one's ids then follow those
+    /// of the process before it, and `devices` and `allowed_devices` speak of its own.
+    pub node: Option<Node>,
     /// The threads that work on a run, counting the one that drives it. The default is one for each core.
     pub threads: Option<usize>,
     /// Makes transfers and launches finish before they return, unless a launch asks to be queued.
     pub synchronous: bool,
-    /// How long a device waits for another at a collective, before the run fails with `DeadlineExceeded`. The default
-    /// is 30 minutes, since the other may be compiling, loading data, or busy with earlier launches.
+    /// How long a device waits for another at a collective, before the run fails with `DeadlineExceeded`. It also
+    /// bounds the wait for the other processes' clients. The default is 30 minutes, since the other may be compiling, loading data, or busy with earlier launches.
     pub collective_timeout: Duration,
     /// Each device's memory.
     pub memory: MemoryOptions,
@@ -34,6 +38,7 @@ impl Default for ClientOptions {
         Self {
             devices: 1,
             allowed_devices: None,
+            node: None,
             threads: None,
             synchronous: false,
             collective_timeout: Duration::from_secs(30 * 60),

@@ -33,6 +33,7 @@ pub(crate) fn token_shape() -> ArrayShape {
 impl Device {
     /// The static shape in which the device would hold an array of this shape and layout.
     fn stored(&self, shape: &ArrayShape) -> Result<ArrayShape> {
+        self.check_addressable()?;
         let shape = self.device_shape(shape)?;
         Ok(if shape.is_dynamic() { resized(&shape, shape.dims()) } else { shape })
     }
@@ -300,6 +301,7 @@ impl Buffer {
     /// Copies the array to a device, which may be its own or another client's. Between a plugin's client and any
     /// other, this waits for the value, and takes it through the host in its logical shape.
     pub fn copy_to(&self, device: &Device) -> Result<Buffer> {
+        device.check_addressable()?;
         if let Some(target) = device.plugin().filter(|_| self.device().shares_client(device)) {
             return Ok(Buffer::of_plugin(
                 device,

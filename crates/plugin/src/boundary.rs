@@ -122,21 +122,44 @@ struct Failure {
 
 impl Handle<abi::Error> for Failure {}
 
-/// An error for the caller to free, or null.
+const CODES: [(ErrorKind, Code); 8] = [
+    (ErrorKind::InvalidArgument, Code::INVALID_ARGUMENT),
+    (ErrorKind::Unimplemented, Code::UNIMPLEMENTED),
+    (ErrorKind::ResourceExhausted, Code::RESOURCE_EXHAUSTED),
+    (ErrorKind::FailedPrecondition, Code::FAILED_PRECONDITION),
+    (ErrorKind::NotFound, Code::NOT_FOUND),
+    (ErrorKind::Cancelled, Code::CANCELLED),
+    (ErrorKind::DeadlineExceeded, Code::DEADLINE_EXCEEDED),
+    (ErrorKind::Internal, Code::INTERNAL),
+];
+
+/// An error for the caller to free.
+pub fn failure(code: Code, message: String) -> *mut abi::Error {
+    Failure { functions: std::ptr::null(), code, message }.give()
+}
+
+/// The same, or null.
 pub fn outcome(result: Result<()>) -> *mut abi::Error {
     let Err(error) = result else { return std::ptr::null_mut() };
-    let code = match error.kind() {
-        ErrorKind::InvalidArgument => Code::INVALID_ARGUMENT,
-        ErrorKind::Unimplemented => Code::UNIMPLEMENTED,
-        ErrorKind::ResourceExhausted => Code::RESOURCE_EXHAUSTED,
-        ErrorKind::FailedPrecondition => Code::FAILED_PRECONDITION,
-        ErrorKind::NotFound => Code::NOT_FOUND,
-        ErrorKind::Cancelled => Code::CANCELLED,
-        ErrorKind::DeadlineExceeded => Code::DEADLINE_EXCEEDED,
-        ErrorKind::Internal => Code::INTERNAL,
-        _ => Code::UNKNOWN,
-    };
-    Failure { functions: std::ptr::null(), code, message: error.to_string() }.give()
+    failure(
+        CODES.iter().find(|pair| pair.0 == error.kind()).map_or(Code::UNKNOWN, |pair| pair.1),
+        error.to_string(),
+    )
+}
+
+/// Frees an error that a function of the caller's has returned.
+///
+/// # Safety
+/// `error` is null, or came from [`failure`] and is not used again.
+pub unsafe fn take_failure(error: *mut abi::Error) -> Result<()> {
+    if error.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the caller's promise.
+    let Failure { code, message, .. } = *unsafe { Box::from_raw(error.cast::<Failure>()) };
+    // The caller's own bugs are not Phlox's.
+    let known = CODES.iter().find(|pair| pair.1 == code && code != Code::INTERNAL);
+    Err(Error::new(known.map_or(ErrorKind::Unknown, |pair| pair.0), message))
 }
 
 impl Fallback for Failure {

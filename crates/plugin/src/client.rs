@@ -3,11 +3,13 @@
 use crate::boundary::{Handle, offer};
 use crate::device::Device;
 use crate::settings::Settings;
+use crate::store::Store;
 use crate::{callback, ffi, fork, values};
-use phlox_client::Attribute;
 use phlox_client::shape::{Error, Result, ensure};
+use phlox_client::{Attribute, Node};
 use phlox_pjrt_abi::pjrt::{self as abi, Api};
 use std::fmt::Write;
+use std::sync::Arc;
 
 pub struct Client {
     pub client: phlox_client::Client,
@@ -15,6 +17,7 @@ pub struct Client {
     version: String,
     /// By rising id.
     devices: Vec<*mut abi::Device>,
+    addressable: Vec<*mut abi::Device>,
     memories: Vec<*mut abi::Memory>,
 }
 
@@ -27,10 +30,19 @@ impl Client {
         settings.client.calls = ffi::registry().clone();
         callback::register(&settings.client.calls);
         let client = phlox_client::Client::new(&settings.client)?;
-        let devices = client.devices().iter().map(Device::create).collect();
-        let mut new =
-            Self { version: version(&client, &settings), client, settings, devices, memories: Vec::new() };
-        for device in new.client.devices() {
+        // The store was lent for the making of the client.
+        settings.client.node = None;
+        let (devices, addressable) = (client.devices().iter().map(Device::create).collect(), Vec::new());
+        let mut new = Self {
+            version: version(&client, &settings),
+            client,
+            settings,
+            devices,
+            addressable,
+            memories: Vec::new(),
+        };
+        for device in new.client.addressable_devices() {
+            new.addressable.push(new.device(device)?.lend());
             new.memories.extend(new.device(device)?.memory_handles().to_vec());
         }
         Ok(new)
@@ -77,6 +89,11 @@ fn create(a: &mut abi::client::Create) -> Result<()> {
         let (name, text) = unsafe { values::read(option) }?;
         settings.set(&name, &text).map_err(|error| error.at(format_args!("the option `{name}`")))?;
     }
+    if settings.nodes > 1 {
+        // SAFETY: the number of nodes was given, and the client does not keep the store.
+        let store = Arc::new(unsafe { Store::of(a) }?);
+        settings.client.node = Some(Node::new(settings.node_id, settings.nodes, store)?);
+    }
     a.client = Client::new(settings)?.give();
     Ok(())
 }
@@ -105,7 +122,7 @@ pub fn add(api: &mut Api) {
         client_platform_version => a.text = client.version.as_str().into(),
         client_process_index => a.index = client.client.process_index() as i32,
         client_devices => a.devices = client.devices[..].into(),
-        client_addressable_devices => a.devices = client.devices[..].into(),
+        client_addressable_devices => a.devices = client.addressable[..].into(),
         client_addressable_memories => a.memories = client.memories[..].into(),
         client_lookup_device => a.device = client.device(client.client.device(unsigned(a.id)?)?)?.lend(),
         client_lookup_addressable_device => {

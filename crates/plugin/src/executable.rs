@@ -107,7 +107,11 @@ impl Executable {
     pub fn new(client: &'static Client, executable: phlox_client::Executable) -> Result<Self> {
         let kinds = |name| executable.module().frontend_attributes.get(name);
         let parameters: Vec<_> = executable.parameters().iter().map(|parameter| &parameter.shape).collect();
-        let (devices, partitions) = (executable.addressable_devices(), executable.partitions());
+        let devices = executable.addressable_devices();
+        let place = |device: &phlox_client::Device| {
+            let (replica, partition) = executable.assignment()?.place(device.id())?;
+            Some([replica as i32, partition as i32])
+        };
         Ok(Self(Arc::new(State {
             client,
             parameters: Leaves::new(
@@ -124,7 +128,7 @@ impl Executable {
             deleted: AtomicBool::new(false),
             fingerprint: executable.fingerprint(),
             devices: devices.iter().map(|device| Ok(client.device(device)?.lend())).collect::<Result<_>>()?,
-            places: (0..devices.len()).map(|i| [(i / partitions) as i32, (i % partitions) as i32]).collect(),
+            places: devices.iter().filter_map(place).collect(),
             cost: OnceLock::new(),
             optimised: OnceLock::new(),
             executable,

@@ -40,12 +40,15 @@ unsafe fn arguments<'a>(
     unsafe { buffers.get() }.iter().enumerate().map(argument).collect()
 }
 
-fn options(loaded: &Executable, given: &Options) -> Result<ExecuteOptions> {
+fn options(loaded: &Executable, given: &Options, is_whole: bool) -> Result<ExecuteOptions> {
     if given.sends + given.recvs > 0 {
         return Err(Error::unimplemented("the plugin has no callbacks for `send` and `recv`"));
     }
     let mut options = ExecuteOptions::default();
-    options.launch_id = Some(given.launch_id as u32).filter(|&id| id != 0);
+    // A launch on all local devices needs no id to find its run. JAX derives its ids from the fingerprint, so they
+    // differ between processes on different CPUs.
+    let is_needless = is_whole && loaded.client.settings.nodes > 1;
+    options.launch_id = Some(given.launch_id as u32).filter(|&id| id != 0 && !is_needless);
     if !given.context.is_null() {
         // SAFETY: the contract.
         options.user_data = Some(Arc::new(unsafe { Context::get(given.context) }?.user_data().clone()));
@@ -84,7 +87,7 @@ fn execute(loaded: &Executable, a: &Execute) -> Result<()> {
         };
         (given, (0..a.arguments.count).map(list).collect::<Result<SmallVec<[_; 1]>>>()?)
     };
-    let (executable, options) = (&loaded.executable, options(loaded, &given)?);
+    let (executable, options) = (&loaded.executable, options(loaded, &given, a.device.is_null())?);
     // SAFETY: the contract.
     let chosen = (!a.device.is_null()).then(|| unsafe { Device::get(a.device) }).transpose()?;
     let executions = match (chosen, &lists[..]) {

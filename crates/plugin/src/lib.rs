@@ -18,6 +18,7 @@ mod ffi;
 mod fork;
 mod layout;
 mod settings;
+mod store;
 mod values;
 
 use boundary::{Shared, offer};

@@ -15,6 +15,9 @@ pub struct Settings {
     pub compile: CompileOptions,
     /// Where to write each program that is compiled.
     pub dump: Option<PathBuf>,
+    /// This process's number, and the number of processes if it is given.
+    pub node_id: u32,
+    pub nodes: u32,
 }
 
 fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T> {
@@ -67,9 +70,9 @@ impl Settings {
             "collective_timeout" => self.client.collective_timeout = seconds(text)?,
             "cache_dir" => self.client.cache.folder = Some(text.into()),
             "dump_dir" => self.dump = Some(text.into()),
-            "node_id" | "partition_index" => {}
-            "num_nodes" if parse::<usize>(text)? <= 1 => {}
-            "num_nodes" => return Err(Error::unimplemented("a client cannot span several processes")),
+            "node_id" => self.node_id = parse(text)?,
+            "num_nodes" => self.nodes = parse(text)?,
+            "partition_index" => {}
             _ => ensure!(set_compile_option(&mut self.compile, name, text)?, "there is no such option"),
         }
         Ok(())

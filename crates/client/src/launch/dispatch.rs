@@ -229,6 +229,12 @@ pub(super) fn launch(
     if let Code::Plugin(code) = &*executable.0.code {
         return crate::plugin::launch(executable, code, shares, options);
     }
+    if executable.0.bindings.exchanges
+        && let (Some(cluster), Some(assignment)) =
+            (&shares[0].device.runtime().cluster, executable.assignment())
+    {
+        cluster.check_reach(assignment.devices())?;
+    }
     let mut retried = false;
     loop {
         let (mut jobs, mut executions) = (Jobs::new(), Executions::new());

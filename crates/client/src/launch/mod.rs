@@ -147,6 +147,14 @@ impl std::fmt::Debug for Execution {
 }
 
 impl Executable {
+    /// The place in the assignment of the addressable device with this index.
+    fn place(&self, index: usize) -> usize {
+        let (own, all) =
+            (&self.0.devices, self.assignment().map_or(&[][..], |assignment| assignment.devices()));
+        let find = || all.iter().position(|&id| id == own[index].id());
+        (own.len() < all.len()).then(find).flatten().unwrap_or(index)
+    }
+
     fn launch_one(&self, share: Share, options: &ExecuteOptions) -> Result<Execution> {
         launch(self, &[share], options)?.pop().ok_or_else(|| Error::internal("a launch gave no execution"))
     }
@@ -160,7 +168,7 @@ impl Executable {
             .first()
             .map(|first| first.buffer().device())
             .filter(|place| count == 0 && self.0.devices.contains(place));
-        let share = Share { device: place.unwrap_or(&self.0.devices[0]), place: 0, arguments };
+        let share = Share { device: place.unwrap_or(&self.0.devices[0]), place: self.place(0), arguments };
         self.launch_one(share, &ExecuteOptions { dispatch: Dispatch::Inline, ..ExecuteOptions::default() })?
             .wait()
     }
@@ -173,9 +181,9 @@ impl Executable {
         ensure!(!devices.is_empty(), "{name} is portable, so use `execute_portable`");
         let (wanted, given) = (devices.len(), arguments.len());
         ensure!(wanted == given, "{name} runs on {wanted} devices, but was given {given} lists of arguments");
-        let shares = devices.iter().zip(arguments).enumerate().map(|(place, (device, arguments))| Share {
+        let shares = devices.iter().zip(arguments).enumerate().map(|(i, (device, arguments))| Share {
             device,
-            place,
+            place: self.place(i),
             arguments,
         });
         Ok(launch(self, &shares.collect::<smallvec::SmallVec<[_; 1]>>(), options)?.into_vec())
@@ -192,12 +200,13 @@ impl Executable {
         arguments: &[Argument],
         options: &ExecuteOptions,
     ) -> Result<Execution> {
-        let Some(place) = self.addressable_devices().iter().position(|assigned| assigned == device) else {
+        let Some(index) = self.addressable_devices().iter().position(|assigned| assigned == device) else {
+            device.check_addressable()?;
             let advice =
                 if self.assignment().is_none() { ": it is portable, so use `execute_portable`" } else { "" };
             return Err(Error::invalid(format!("{} is not assigned to {device:?}{advice}", self.name())));
         };
-        self.launch_one(Share { device, place, arguments }, options)
+        self.launch_one(Share { device, place: self.place(index), arguments }, options)
     }
 
     /// Launches a portable program on any device of its client.

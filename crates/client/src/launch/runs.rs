@@ -2,6 +2,7 @@
 
 use super::Share;
 use crate::Executable;
+use crate::client::Runtime;
 use crate::executable::State;
 use phlox_executor::HostCall;
 use phlox_executor::exchange::Rendezvous;
@@ -60,10 +61,12 @@ impl Launches {
         self.find(executable, shares, launch_id).is_none()
     }
 
-    fn begin(&mut self, executable: &Executable, first: &Share) -> Run {
+    fn begin(&self, executable: &Executable, first: &Share, launch_id: Option<u32>) -> Run {
         let ids =
             executable.assignment().map_or_else(|| vec![first.device.id()], |all| all.devices().to_vec());
-        let rendezvous = Rendezvous::new(ids, first.device.runtime().collective_timeout, None);
+        let Runtime { cluster, collective_timeout, .. } = first.device.runtime();
+        let transport = cluster.as_ref().and_then(|cluster| cluster.begin(&ids, launch_id));
+        let rendezvous = Rendezvous::new(ids, *collective_timeout, transport);
         Run { rendezvous: Arc::new(rendezvous), turn: self.count }
     }
 
@@ -75,11 +78,12 @@ impl Launches {
         launch_id: Option<u32>,
     ) -> (Run, bool) {
         if is_whole(executable, shares) {
-            return (self.begin(executable, &shares[0]), true);
+            return (self.begin(executable, &shares[0], launch_id), true);
         }
         self.open.retain(|open| open.executable.strong_count() > 0);
         let i = self.find(executable, shares, launch_id).unwrap_or_else(|| {
-            let (run, executable) = (self.begin(executable, &shares[0]), Arc::downgrade(&executable.0));
+            let (run, executable) =
+                (self.begin(executable, &shares[0], launch_id), Arc::downgrade(&executable.0));
             self.open.push(Open { executable, launch_id, launched: Vec::new(), run });
             self.open.len() - 1
         });

@@ -1,7 +1,8 @@
 //! A plugin's client and its devices.
 
 use super::table::{Roomy, Table, text};
-use super::{Node, Plugin, PluginOptions, values};
+use super::{Plugin, PluginOptions, store, values};
+use crate::Node;
 use crate::worker::is_nested;
 use crate::{Attribute, Device};
 use phlox_cache::Key;
@@ -109,7 +110,7 @@ fn create(table: &'static Table, options: &PluginOptions) -> Result<Owner> {
     let list: Vec<_> = named.iter().map(|(name, value)| values::write(name, value)).collect();
     let mut arguments = Roomy::<abi::client::Create>::new();
     arguments.fields().options = list[..].into();
-    node.iter().for_each(|node| node.offer(arguments.fields()));
+    node.iter().for_each(|node| store::offer(node, arguments.fields()));
     // SAFETY: the options outlive the call, and the node the client.
     let created = unsafe { table.invoke("client_create", table.api.client_create, &mut arguments) };
     Ok(Owner(table, Raw(created.map_err(|error| error.at("the plugin cannot make a client"))?.client), node))

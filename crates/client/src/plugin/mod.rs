@@ -20,7 +20,6 @@ pub(crate) use code::PluginCode;
 pub(crate) use connection::{Connection, PluginDevice};
 pub(crate) use launch::launch;
 pub use options::{GpuAllocator, GpuOptions, PluginOptions};
-pub use store::{KeyValueStore, Node};
 
 use crate::{Attribute, Client, lock};
 use phlox_pjrt_abi::pjrt::Api;

@@ -1,7 +1,6 @@
 //! How to make a plugin's client.
 
-use super::Node;
-use crate::{Attribute, CacheOptions};
+use crate::{Attribute, CacheOptions, Node};
 use phlox_shape::{Result, ensure};
 use std::collections::BTreeMap;
 
@@ -80,8 +79,8 @@ impl PluginOptions {
             ("preallocate", preallocate.map(Attribute::Boolean)),
             ("visible_devices", visible_devices.as_ref().map(ids)),
             ("should_stage_host_to_device_transfers", pinned_staging.map(Attribute::Boolean)),
-            ("node_id", self.node.as_ref().map(|node| Attribute::Integer(node.id.into()))),
-            ("num_nodes", self.node.as_ref().map(|node| Attribute::Integer(node.count.into()))),
+            ("node_id", self.node.as_ref().map(|node| Attribute::Integer(node.id().into()))),
+            ("num_nodes", self.node.as_ref().map(|node| Attribute::Integer(node.count().into()))),
         ];
         let mut all = self.named.clone();
         for (name, value) in typed.into_iter().filter_map(|(name, value)| Some((name, value?))) {

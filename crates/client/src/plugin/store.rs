@@ -1,67 +1,36 @@
-//! The key-value store through which the plugins of several processes find each other.
+//! Offers a plugin the key-value store through which its processes find each other.
 
 use super::table::code_of;
+use crate::{KeyValueStore, Node};
 use phlox_pjrt_abi::pjrt::client::{Create, MakeError, StoreCallback, StoreGet, StorePut, StoreTryGet};
 use phlox_pjrt_abi::pjrt::{self as abi, Bytes, Growing, Span};
-use phlox_shape::{Error, ErrorKind, Result, ensure};
+use phlox_shape::{Error, ErrorKind, Result};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::Duration;
 
-/// A map that all of a job's processes share. Plugins put each key once.
-pub trait KeyValueStore: Send + Sync {
-    /// Sets a key's value.
-    fn put(&self, key: &[u8], value: &[u8]) -> Result<()>;
-
-    /// Waits for a key's value, and gives `None` after `timeout`, which may be zero.
-    fn get(&self, key: &[u8], timeout: Duration) -> Result<Option<Vec<u8>>>;
-}
-
-/// One process's place among several.
-#[derive(Clone)]
-pub struct Node {
-    pub(super) id: u32,
-    pub(super) count: u32,
-    store: Arc<dyn KeyValueStore>,
-}
-
-impl Node {
-    /// Process `id` of `count`, which count from 0.
-    pub fn new(id: u32, count: u32, store: Arc<dyn KeyValueStore>) -> Result<Self> {
-        ensure!(id < count, "the node's id must be below the count of {count}, not {id}");
-        Ok(Self { id, count, store })
-    }
-
-    /// Fills in the callbacks. The node must then stay where it is for as long as the client lives.
-    pub(super) fn offer(&self, create: &mut Create) {
-        let pair = |function: *const ()| -> StoreCallback {
-            [function.cast_mut().cast(), std::ptr::from_ref(self).cast_mut().cast()].map(MaybeUninit::new)
-        };
-        create.store_get = pair(get as *const ());
-        create.store_put = pair(put as *const ());
-        create.store_try_get = pair(try_get as *const ());
-    }
-}
-
-impl std::fmt::Debug for Node {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Node({} of {})", self.id, self.count)
-    }
+/// Fills in the callbacks. The node must then stay where it is for as long as the client lives.
+pub(super) fn offer(node: &Node, create: &mut Create) {
+    let pair = |function: *const ()| -> StoreCallback {
+        [function.cast_mut().cast(), std::ptr::from_ref(node).cast_mut().cast()].map(MaybeUninit::new)
+    };
+    create.store_get = pair(get as *const ());
+    create.store_put = pair(put as *const ());
+    create.store_try_get = pair(try_get as *const ());
 }
 
 /// Uses the store, and turns its error or its panic into one of the plugin's own.
 ///
 /// # Safety
-/// `node` came from [`Node::offer`], and `make` from the plugin.
+/// `node` came from [`offer`], and `make` from the plugin.
 unsafe fn answer(
     node: *mut c_void,
     make: *const MakeError,
     work: impl FnOnce(&dyn KeyValueStore) -> Result<()>,
 ) -> *mut abi::Error {
     // SAFETY: the caller's promise.
-    let (store, make) = unsafe { (&*(*node.cast::<Node>()).store, *make) };
+    let (store, make) = unsafe { ((*node.cast::<Node>()).store(), *make) };
     let outcome = catch_unwind(AssertUnwindSafe(|| work(store)));
     match outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unknown, "the key-value store panicked"))) {
         Ok(()) => std::ptr::null_mut(),

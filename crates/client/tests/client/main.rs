@@ -21,6 +21,7 @@ macro_rules! on_both {
 mod buffers;
 mod caching;
 mod calls;
+mod collectives;
 mod devices;
 mod donation;
 mod dynamic;
@@ -30,6 +31,7 @@ mod feeds;
 mod memory;
 mod mocks;
 mod plugins;
+mod processes;
 mod saved;
 mod stress;
 
@@ -93,7 +95,9 @@ fn plugin_with(change: impl FnOnce(&mut ClientOptions)) -> Client {
     {
         options.named.extend(value.map(|value| (name.into(), Attribute::Integer(value as i64))));
     }
-    (options.synchronous, options.cache) = (cpu.synchronous, cpu.cache);
+    let timeout = Attribute::Text(cpu.collective_timeout.as_secs_f64().to_string());
+    options.named.insert("collective_timeout".into(), timeout);
+    (options.synchronous, options.cache, options.node) = (cpu.synchronous, cpu.cache, cpu.node);
     Plugin::load(library()).unwrap().client(&options).unwrap()
 }
 

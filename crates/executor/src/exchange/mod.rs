@@ -112,6 +112,14 @@ pub trait Transport: Send + Sync {
 
     /// The error that another process has given.
     fn failure(&self) -> Option<Error>;
+
+    /// Ends the share of one of this process's devices. What is sent to it from now on fails the run.
+    fn leave(&self, place: usize);
+}
+
+/// A hash of a list that is the same in every process: FNV-1a.
+pub fn hash(list: impl Iterator<Item = usize>) -> u64 {
+    list.fold(0xcbf29ce484222325, |hash, number| (hash ^ number as u64).wrapping_mul(0x100000001b3))
 }
 
 /// The error of devices that wait for the one with this id, which has ended its share of the run.

@@ -77,6 +77,7 @@ impl Rendezvous {
     pub fn leave(&self, place: usize, error: Option<&Error>) {
         error.map(|error| self.fail(error.clone().at(format_args!("device {} failed", self.ids[place]))));
         self.table().end(place);
+        self.transport.iter().for_each(|transport| transport.leave(place));
     }
 
     /// Does a [`HostOp::Exchange`](crate::program::HostOp::Exchange) for the device in `place`. Once it returns,

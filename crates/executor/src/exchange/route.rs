@@ -1,6 +1,6 @@
 //! What one device sends and receives in one exchange.
 
-use super::{Kind, Label};
+use super::{Kind, Label, hash};
 use crate::program::{Exchange, Host, HostOp};
 use phlox_shape::{Error, Result};
 use smallvec::SmallVec;
@@ -21,11 +21,6 @@ pub(super) struct Route {
     pub receives: Legs,
     /// The bytes of the result that no device fills.
     pub zeros: Range<usize>,
-}
-
-/// FNV-1a, since other processes must get the same number.
-fn hash(group: &[usize]) -> u64 {
-    group.iter().fold(0xcbf29ce484222325, |hash, &place| (hash ^ place as u64).wrapping_mul(0x100000001b3))
 }
 
 fn legs(peers: impl Iterator<Item = usize>, stride: usize) -> Legs {
@@ -49,7 +44,7 @@ impl Route {
                 };
                 let members = group.iter().copied();
                 (
-                    Label { kind, group: hash(group), bytes },
+                    Label { kind, group: hash(members.clone()), bytes },
                     legs(members.clone(), stride),
                     legs(members, bytes),
                 )

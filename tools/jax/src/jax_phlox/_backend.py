@@ -3,9 +3,10 @@
 import functools
 import os
 import re
+import threading
 from typing import Any
 
-from jax._src import compiler, config, xla_bridge
+from jax._src import compiler, config, distributed, xla_bridge
 from jaxlib import xla_client
 
 from jax_phlox import _callbacks, _ffi, _library
@@ -54,6 +55,20 @@ def _refuse_to_compile() -> None:
     compiler.backend_compile_and_load = checked
 
 
+@functools.cache
+def _leave_before_shutdown() -> None:
+    """At exit JAX waits for the other processes, which may be waiting for this one in a collective."""
+    original = distributed.shutdown
+
+    @functools.wraps(original)
+    def shutdown() -> None:
+        if not threading.main_thread().is_alive():
+            _library.load().phlox_leave()
+        original()
+
+    distributed.shutdown = shutdown
+
+
 def _make_client() -> Any:
     _load()
     options = {
@@ -61,6 +76,8 @@ def _make_client() -> Any:
         "asynchronous": xla_bridge._CPU_ENABLE_ASYNC_DISPATCH.value,
     }
     client = xla_bridge.make_pjrt_c_api_client(NAME, options)
+    if distributed.global_state.client is not None:
+        _leave_before_shutdown()
     if "cpu" not in _platforms():
         # JAX asks for the backend "cpu" by name, in callbacks for one.
         xla_bridge._backends["cpu"] = client

@@ -1,0 +1,299 @@
+//! Clients that span processes. Most tests start themselves again under MPICH's `mpirun`, on loopback.
+
+use crate::collectives::*;
+use crate::*;
+use phlox_client::shape::DeviceAssignment;
+use phlox_client::{KeyValueStore, Node};
+use std::collections::HashMap;
+use std::process::Command;
+use std::sync::{Condvar, Mutex};
+
+fn is_rank() -> bool {
+    std::env::var_os("PMI_RANK").is_some()
+}
+
+/// Runs the calling test in each of `count` ranks, and gives whether the job succeeded and what it printed.
+fn mpirun(count: usize, variables: &[(&str, &str)]) -> (bool, String) {
+    let start = |launcher: &str| {
+        let mut command = Command::new(launcher);
+        command.args([
+            "-launcher",
+            "fork",
+            "-hosts",
+            "127.0.0.1",
+            "-localhost",
+            "127.0.0.1",
+            "-n",
+            &count.to_string(),
+        ]);
+        command.arg(std::env::current_exe().unwrap());
+        command.args(["--exact", "--nocapture", "--include-ignored", std::thread::current().name().unwrap()]);
+        command.env("UCX_TLS", "sm,self").env("MPIEXEC_TIMEOUT", LONG.as_secs().to_string());
+        command.envs(variables.iter().copied()).output()
+    };
+    let output = start("mpirun.mpich").or_else(|_| start("mpiexec.hydra"));
+    let output = output.expect("these tests need MPICH, which `ci/setup --mpi` installs");
+    (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
+}
+
+/// Passes if `test` does in each of `count` ranks, and they exit cleanly.
+fn on_ranks(count: usize, test: impl FnOnce(Node)) {
+    if is_rank() {
+        return test(Node::mpi().unwrap());
+    }
+    let (succeeded, output) = mpirun(count, &[]);
+    assert!(
+        succeeded && output.matches(" 1 passed").count() == count && !output.contains("WARN"),
+        "{output}"
+    );
+}
+
+fn joined(node: &Node, devices: usize) -> Client {
+    client_with(|options| (options.node, options.devices) = (Some(node.clone()), devices))
+}
+
+#[derive(Default)]
+struct Store(Mutex<HashMap<Vec<u8>, Vec<u8>>>, Condvar);
+
+impl KeyValueStore for Store {
+    fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        assert!(self.0.lock().unwrap().insert(key.to_vec(), value.to_vec()).is_none(), "a key is put twice");
+        self.1.notify_all();
+        Ok(())
+    }
+
+    fn get(&self, key: &[u8], timeout: Duration) -> Result<Option<Vec<u8>>> {
+        let woken = self.1.wait_timeout_while(self.0.lock().unwrap(), timeout, |map| !map.contains_key(key));
+        Ok(woken.unwrap().0.get(key).cloned())
+    }
+}
+
+on_both!(without_mpirun_all_but_collectives_between_processes_work);
+fn without_mpirun_all_but_collectives_between_processes_work() {
+    fails(Node::mpi(), ErrorKind::FailedPrecondition, "it was not started by `mpirun`");
+    let (store, on_plugin) = (Arc::new(Store::default()), ON_PLUGIN.get());
+    let process = |id: usize| {
+        ON_PLUGIN.set(on_plugin);
+        let node = Node::new(id as u32, 2, store.clone()).unwrap();
+        assert_eq!(joined(&node, 1).devices().len(), 2);
+        let client = joined(&node, 2 + id);
+        let describe = |device: &Device| (device.id(), device.process_index(), device.is_addressable());
+        let expected = [0, 0, 1, 1, 1].into_iter().enumerate().map(|(i, owner)| (i, owner, owner == id));
+        assert!(client.devices().iter().map(describe).eq(expected) && client.process_index() == id);
+        assert_eq!(client.local_device(1).unwrap().id(), 2 * id + 1);
+
+        let (own, foreign) = (&client.addressable_devices()[0], &client.devices()[4 * (1 - id)]);
+        let words = format!("belongs to process {}", 1 - id);
+        invalid(foreign.put(&four(1.0)), &words);
+        invalid(put(own, 1.0).copy_to(foreign), &words);
+        invalid(foreign.memory_stats(), &words);
+
+        assert_eq!(run(&compile(&client, &replicated(2, 4, "", SUM)), &[1.0, 2.0]), [Ok(3.0), Ok(3.0)]);
+        let body = "i = u32[] replica-id()  f = f32[] convert(i)  ROOT y = $T broadcast(f), dimensions={}";
+        let reversed =
+            options(|options| options.assignment = DeviceAssignment::new(5, 1, vec![4, 3, 2, 1, 0]).ok());
+        let numbers = client.compile(&module(&replicated(5, 4, "", body)), &reversed).unwrap();
+        let expected = numbers.addressable_devices().iter().map(|device| Ok(4.0 - device.id() as f32));
+        assert!(run(&numbers, &[0.0; 3]).into_iter().eq(expected));
+
+        let refused = compile(&client, &replicated(5, 4, "", SUM)).execute_sharded(
+            own,
+            &[(&put(own, 1.0)).into()],
+            &ExecuteOptions::default(),
+        );
+        let words = format!("run over MPI: process {id} cannot use MPI: it was not started by `mpirun`");
+        fails(refused, ErrorKind::FailedPrecondition, &words);
+    };
+    std::thread::scope(|scope| (0..2).for_each(|id| _ = scope.spawn(move || process(id))));
+}
+
+#[test]
+fn a_process_that_makes_no_client_is_named() {
+    let node = Node::new(0, 2, Arc::new(Store::default())).ok();
+    let options = client_options(|options| (options.node, options.collective_timeout) = (node, MOMENT));
+    fails(Client::new(&options), ErrorKind::DeadlineExceeded, "process 1 made no client within 30ms");
+}
+
+on_both!(devices_of_three_processes_trade_arrays);
+fn devices_of_three_processes_trade_arrays() {
+    on_ranks(3, |node| {
+        // The processes have 1, 2 and 1 devices, and the assignment mixes them.
+        let (client, order) = (joined(&node, 1 + node.id() as usize % 2), vec![2, 0, 3, 1]);
+        let mixed = options(|options| options.assignment = DeviceAssignment::new(4, 1, order.clone()).ok());
+        for length in [4, 2000, LARGE] {
+            let shift = "ROOT y = $T collective-permute(x), source_target_pairs={{0,1},{1,2},{2,3}}";
+            let [sum, shift] = [SUM, shift]
+                .map(|body| client.compile(&module(&replicated(4, length, "", body)), &mixed).unwrap());
+            let place = |device: &Device| order.iter().position(|&id| id == device.id()).unwrap() as f32;
+            let places: Vec<_> = sum.addressable_devices().iter().map(place).collect();
+            let values = |step: f32| places.iter().map(|place| place + step).collect::<Vec<_>>();
+            let both = |step: u8| {
+                [&sum, &shift].map(|which| start(which, &values(step.into()), &ExecuteOptions::default()))
+            };
+            for (step, [sums, shifts]) in (0..5).map(|step| (f32::from(step), both(step))).collect::<Vec<_>>()
+            {
+                for ((sum, shift), &place) in sums.iter().zip(&shifts).zip(&places) {
+                    assert_eq!(outcome(sum), Ok(6.0 + 4.0 * step));
+                    assert_eq!(outcome(shift), Ok(if place == 0.0 { 0.0 } else { place - 1.0 + step }));
+                }
+            }
+            let shares: Vec<_> = (0..places.len()).map(|i| share(&sum, i, 1.0, Some(9))).collect();
+            assert!(shares.iter().all(|share| outcome(share) == Ok(4.0)));
+        }
+    });
+}
+
+/// Process 1 gets `length` bytes from process 0, after a run that fails while they are on their way.
+fn send_bytes(node: Node, length: usize) {
+    let client = joined(&node, 1);
+    let text = format!(
+        "HloModule send, replica_count=2
+        ENTRY main {{ x = u8[{length}] parameter(0)  ROOT y = u8[{length}] collective-permute(x), source_target_pairs={{{{0,1}}}} }}"
+    );
+    let (send, mut bytes) = (compile(&client, &text), vec![0u8; length]);
+    (0..length).step_by(4093).chain([length - 1]).for_each(|i| bytes[i] = (i % 251 + 1) as u8);
+    let x = client.addressable_devices()[0].put_slice([length], &bytes).unwrap();
+    if node.id() == 0 {
+        invalid(send.run(&[(&x).into()]), "device 1 failed: send takes 1 arguments");
+    } else {
+        std::thread::sleep(10 * MOMENT);
+        invalid(send.run(&[]), "send takes 1 arguments");
+    }
+    let y = send.run(&[(&x).into()]).unwrap().remove(0);
+    assert!(node.id() == 0 || y.to_raw_bytes().unwrap() == bytes);
+}
+
+#[test]
+fn a_part_may_take_several_messages() {
+    on_ranks(2, |node| send_bytes(node, (64 << 20) + 5));
+}
+
+#[test]
+#[ignore = "it needs 14 GiB of memory"]
+fn a_part_may_be_over_2_gib() {
+    on_ranks(2, |node| send_bytes(node, (2 << 30) + 5));
+}
+
+#[test]
+fn failures_pass_between_processes_and_later_runs_work() {
+    on_ranks(2, |node| {
+        let (client, id) = (joined(&node, 2), node.id() as usize);
+        register_hook(&client);
+        for length in [4, LARGE] {
+            let sum = compile(&client, &replicated(4, length, "", HOOKED_SUM));
+            for outcome in run(&sum, &[[1.0, 1.0], [1.0, -1.0]][id]) {
+                fails(outcome, ErrorKind::Unimplemented, "custom call `hook`: it is negative");
+            }
+
+            let repeated = compile(&client, &repeated_sum(4, length, "{{0,2},{1,3}}"));
+            assert_eq!(run(&repeated, &[1.0, 5.0]), [Ok(2.0), Ok(32.0)]);
+            let uneven = run(&repeated, &[0.0, 1.0 + id as f32]).remove(1);
+            if id == 1 {
+                invalid(uneven, "device 1 ended its run without reaching this collective");
+            }
+            let endless = start(&repeated, &[1e30; 2], &ExecuteOptions::default());
+            std::thread::sleep(MOMENT);
+            endless.iter().take(id).for_each(Execution::cancel);
+            endless.iter().for_each(|execution| fails(outcome(execution), ErrorKind::Cancelled, "cancelled"));
+
+            let other = compile(&client, &replicated(4, length + 64 * id, "", SUM));
+            run(&other, &[1.0; 2])
+                .into_iter()
+                .for_each(|outcome| invalid(outcome, "at different collectives"));
+            let crossed = [0, 1].map(|i| share(&sum, i, 1.0, Some(id as u32)));
+            crossed
+                .iter()
+                .for_each(|share| invalid(outcome(share), "launched their runs in different orders"));
+            assert_eq!(run(&sum, &[1.0, 2.0]), [Ok(6.0), Ok(6.0)]);
+        }
+    });
+}
+
+#[test]
+fn a_process_that_is_late_or_has_exited_is_named() {
+    on_ranks(2, |node| {
+        let hasty = [Duration::from_secs(1), LONG][node.id() as usize];
+        let client =
+            client_with(|options| (options.node, options.collective_timeout) = (Some(node.clone()), hasty));
+        let (sum, store) = (compile(&client, &replicated(2, LARGE, "", SUM)), node.store());
+        if node.id() == 1 {
+            assert_eq!(store.get(b"late", LONG), Ok(Some(vec![7; 100_000])));
+        }
+        fails(
+            run(&sum, &[1.0]).remove(0),
+            ErrorKind::DeadlineExceeded,
+            "device 1 did not reach the collective",
+        );
+        if node.id() == 0 {
+            store.put(b"late", &[7; 100_000]).unwrap();
+            fails(store.get(b"never", LONG), ErrorKind::FailedPrecondition, "every other process has exited");
+            fails(
+                run(&sum, &[1.0]).remove(0),
+                ErrorKind::FailedPrecondition,
+                "the process of device 1 exited",
+            );
+        }
+    });
+}
+
+#[test]
+fn a_process_that_exits_finishes_the_runs_that_others_wait_for() {
+    on_ranks(2, |node| {
+        let repeated = compile(&joined(&node, 1), &repeated_sum(2, LARGE, "{}"));
+        let [needed, _endless] =
+            [20.0, 1e30].map(|trips| start(&repeated, &[trips], &ExecuteOptions::default()));
+        assert!(node.id() == 1 || outcome(&needed[0]) == Ok(1048576.0));
+    });
+}
+
+#[test]
+fn a_rank_that_dies_ends_the_job() {
+    if !is_rank() {
+        for how in ["signal", "panic"] {
+            let (succeeded, output) = mpirun(2, &[("HOW", how)]);
+            assert!(!succeeded && output.contains("dying") && !output.contains("TIMED OUT"), "{output}");
+        }
+        return;
+    }
+    let node = Node::mpi().unwrap();
+    let endless = compile(&joined(&node, 1), &repeated_sum(2, LARGE, "{}"));
+    let execution = start(&endless, &[1e30], &ExecuteOptions::default()).remove(0);
+    if node.id() == 0 {
+        return drop(execution.wait());
+    }
+    std::thread::sleep(MOMENT);
+    eprintln!("dying");
+    assert_eq!(std::env::var("HOW").unwrap(), "signal");
+    // SAFETY: it takes only a number.
+    unsafe { libc::raise(libc::SIGKILL) };
+}
+
+#[test]
+fn another_abi_is_refused_by_name() {
+    if is_rank() {
+        return fails(Node::mpi(), ErrorKind::FailedPrecondition, &std::env::var("WORDS").unwrap());
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let [source, library] = ["mock.cc", "libmock.so"].map(|name| folder.path().join(name));
+    let mock = r#"extern "C" int MPI_Get_library_version(char* text, int*) {
+        __builtin_strcpy(text, "Open MPI v4.1.4, package: a mock");
+        return 0;
+    }"#;
+    std::fs::write(&source, mock).unwrap();
+    assert!(
+        Command::new("c++")
+            .args(["-shared", "-fPIC", "-o"])
+            .args([&library, &source])
+            .status()
+            .unwrap()
+            .success()
+    );
+    for (file, words) in [
+        (&library, "the MPI library is Open MPI v4.1.4, with an ABI of its own"),
+        (&source, "cannot load MPI"),
+    ] {
+        let (succeeded, output) =
+            mpirun(1, &[("PHLOX_MPI_LIBRARY", file.to_str().unwrap()), ("WORDS", words)]);
+        assert!(succeeded && output.contains(" 1 passed"), "{output}");
+    }
+}

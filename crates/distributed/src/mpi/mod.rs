@@ -1,0 +1,16 @@
+//! Everything that goes through MPI.
+//!
+//! Ranks send each other short [notes](note), which are read as they come. A small part of an exchange is in its
+//! note. A large one follows under a tag of its own, straight from the operand to the result.
+
+mod library;
+mod note;
+mod office;
+mod transport;
+mod world;
+
+pub(crate) use library::{Rank, check};
+pub(crate) use note::Channel;
+pub(crate) use transport::RunLink;
+pub(crate) use world::World;
+pub use world::leave;

@@ -1,0 +1,141 @@
+"""Jobs of two processes under `jax.distributed`, all on loopback."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+LOOPBACK = ["-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1"]
+
+START = """
+import json, os, pathlib, jax, jax.numpy as jnp, numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+
+# The numbers that JAX gives the processes need not be their ranks.
+count = int(os.environ["COUNT"])
+process = count - 1 - int(os.environ.get("PMI_RANK") or os.environ.get("RANK", 0))
+if count > 1:
+    address = os.environ["COORDINATOR"]
+    jax.distributed.initialize(
+        address, count, process, coordinator_bind_address=address, cluster_detection_method="deactivate"
+    )
+
+def report(value):
+    pathlib.Path(f"{count}-{process}.json").write_text(json.dumps(value))
+"""
+
+TRAIN = """
+    mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("data", "model"))
+    random = np.random.default_rng(0)
+
+    def place(shape, *axes):
+        value = random.normal(size=shape).astype(np.float32) / 4
+        return jax.make_array_from_callback(shape, NamedSharding(mesh, P(*axes)), lambda index: value[index])
+
+    weights = [place((64, 256), None, "model"), place((256, 8), "model", None)]
+    x, y = place((32, 64), "data"), place((32, 8), "data")
+
+    def loss(weights, x, y):
+        return jnp.mean((jnp.tanh(x @ weights[0]) @ weights[1] - y) ** 2)
+
+    @jax.jit(donate_argnums=0)
+    def step(weights, x, y):
+        value, gradients = jax.value_and_grad(loss)(weights, x, y)
+        return [w - 0.05 * g for w, g in zip(weights, gradients)], value
+
+    losses = []
+    for _ in range(5):
+        weights, value = step(weights, x, y)
+        losses.append(float(value))
+    whole = jax.jit(lambda weights: weights, out_shardings=NamedSharding(mesh, P()))(weights)
+    assert "phlox" in jax.devices()[0].client.platform_version and jax.local_device_count() == 4 // count
+    report([losses, *(np.asarray(w).tolist() for w in whole)])
+"""
+
+
+@pytest.fixture
+def job(tmp_path):
+    """Runs a program on four devices, and gives whether it succeeded, its output and each process's report."""
+
+    def run(source, count=2, mpirun=True):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        environment = os.environ | {
+            "JAX_PLATFORMS": "phlox",
+            "JAX_NUM_CPU_DEVICES": str(4 // count),
+            "COUNT": str(count),
+            "COORDINATOR": f"127.0.0.1:{port}",
+            "UCX_TLS": "sm,self",
+            "MPIEXEC_TIMEOUT": "120",
+        }
+        environment = {name: value for name, value in environment.items() if "proxy" not in name.lower()}
+        command = [sys.executable, "-c", START + textwrap.dedent(source)]
+        if mpirun:
+            launcher = shutil.which("mpirun.mpich") or shutil.which("mpiexec.hydra")
+            assert launcher, "these tests need MPICH, which `ci/setup --mpi` installs"
+            command = [launcher, *LOOPBACK, "-n", str(count), *command]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        children = [
+            subprocess.Popen(command, env=environment | {"RANK": str(rank)}, cwd=tmp_path, **pipes)
+            for rank in range(1 if mpirun else count)
+        ]
+        try:
+            output = "".join(child.communicate(timeout=150)[0] for child in children)
+        finally:
+            for child in children:
+                child.kill()
+        reports = [json.loads(file.read_text()) for file in sorted(tmp_path.glob(f"{count}-*.json"))]
+        return all(child.returncode == 0 for child in children), output, reports
+
+    return run
+
+
+def test_training_over_two_processes_matches_one(job):
+    succeeded, output, alone = job(TRAIN, count=1, mpirun=False)
+    assert succeeded, output
+    succeeded, output, reports = job(TRAIN)
+    assert succeeded, output
+    # The order of every sum is fixed, so the bits are the same.
+    assert reports == alone * 2
+    assert np.all(np.diff(alone[0][0]) < 0)
+
+
+def test_pmap_and_the_host_utilities(job):
+    source = """
+        ids = np.array([device.id for device in jax.local_devices()])
+        sums = jax.pmap(lambda x: jax.lax.psum(x, "i") + 10 * jax.lax.axis_index("i"), "i")(ids)
+        multihost_utils.sync_global_devices("here")
+        gathered = multihost_utils.process_allgather(np.int32(process + 5))
+        report([jax.process_index(), ids.tolist(), np.asarray(sums).tolist(), gathered.tolist()])
+    """
+    succeeded, output, reports = job(source)
+    assert succeeded, output
+    assert reports == [[0, [0, 1], [6, 16], [5, 6]], [1, [2, 3], [26, 36], [5, 6]]]
+
+
+def test_without_mpirun_it_says_so(job):
+    source = """
+        try:
+            multihost_utils.sync_global_devices("here")
+        except Exception as error:
+            report([jax.device_count(), int(jnp.arange(4).sum()), "not started by `mpirun`" in str(error)])
+    """
+    succeeded, output, reports = job(source, mpirun=False)
+    assert succeeded and reports == [[4, 6, True]] * 2, output
+
+
+def test_an_exception_in_one_process_ends_the_job(job):
+    source = """
+        jax.devices()
+        assert process == 0
+        multihost_utils.sync_global_devices("here")
+    """
+    succeeded, output, _ = job(source)
+    assert not succeeded and "the process of device 2 exited" in output, output
