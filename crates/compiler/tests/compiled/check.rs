@@ -2,11 +2,11 @@
 
 use crate::guarded::{Edge, Guarded};
 use phlox_compiler::{Hooks, Isa, Options, compile};
-use phlox_executor::{HostCall, Launch, Loaded, Pool, program::HostOp};
+use phlox_executor::{HostCall, Launch, Loaded, Pool, exchange::Rendezvous, program::HostOp};
 use phlox_hlo::Module;
 use phlox_shape::{Array, ArrayShape, ElementType, Literal, Scalar, Shape};
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, atomic::AtomicBool};
 
 /// The instruction sets that this CPU runs.
 pub fn isas() -> Vec<Isa> {
@@ -44,9 +44,10 @@ fn for_each_place(shape: &ArrayShape, mut copy: impl FnMut(Range<usize>, Range<u
     }
 }
 
-fn run_on(
-    pool: &Pool,
-    edge: Edge,
+/// Runs a program as the device at `place`, which meets the others at `rendezvous`.
+pub fn run_on(
+    (pool, edge): (&Pool, Edge),
+    (place, rendezvous): (usize, Option<&Rendezvous>),
     module: &Module,
     loaded: &Loaded,
     arguments: &[Literal],
@@ -59,12 +60,12 @@ fn run_on(
     };
     let leaves = arguments.iter().flat_map(Literal::leaves).zip(parameters.iter().flat_map(Shape::leaves));
     let given = Vec::from_iter(leaves.map(laid_out));
-    let place = |(bytes, align): &(Vec<u8>, usize)| {
+    let guard = |(bytes, align): &(Vec<u8>, usize)| {
         let mut memory = Guarded::new(bytes.len(), *align, edge);
         memory.contents().copy_from_slice(bytes);
         memory
     };
-    let mut inputs: Vec<_> = given.iter().map(place).collect();
+    let mut inputs: Vec<_> = given.iter().map(guard).collect();
     let mut outputs: Vec<_> =
         result.leaves().iter().map(|leaf| Guarded::new(leaf.bytes(), 64, edge)).collect();
     for alias in &module.aliases {
@@ -77,12 +78,19 @@ fn run_on(
     let results: Vec<_> = outputs.iter().map(Guarded::address).collect();
     let (mut launch, state) = (Launch::new(pool, &arguments, &results, arena.address()), Mutex::new(0u128));
     let host = |call: &HostCall| {
-        let (HostOp::RngState(delta), mut state) = (&call.op.op, state.lock().unwrap()) else {
-            panic!("{:?}", call.op)
+        let mut state = state.lock().unwrap();
+        let value = match call.op.op {
+            HostOp::RngState(delta) => {
+                let next = state.wrapping_add_signed(delta.into());
+                std::mem::replace(&mut *state, next)
+            }
+            HostOp::ReplicaId => (place / module.partitions) as u128,
+            HostOp::PartitionId => (place % module.partitions) as u128,
+            // SAFETY: the call is the executor's, and this thread alone has this place.
+            _ => return unsafe { rendezvous.unwrap().exchange(place, call, &AtomicBool::new(false)) },
         };
-        // SAFETY: the op's result is a `u64[2]`.
-        unsafe { call.results[0].cast::<u128>().write_unaligned(*state) };
-        *state = state.wrapping_add_signed((*delta).into());
+        // SAFETY: the op's result is a `u64[2]` or a `u32`.
+        unsafe { call.results[0].copy_from(value.to_le_bytes().as_ptr(), call.op.result_shape.bytes()) };
         Ok(())
     };
     launch.host = Some(&host);
@@ -116,7 +124,8 @@ fn run_with(
 ) -> Result<Vec<Array>, String> {
     static POOLS: [OnceLock<Pool>; 8] = [const { OnceLock::new() }; 8];
     let [alone, shared] = [(1, Edge::End), (threads, Edge::Start)].map(|(threads, edge)| {
-        run_on(POOLS[threads].get_or_init(|| Pool::new(threads).unwrap()), edge, module, loaded, arguments)
+        let pool = POOLS[threads].get_or_init(|| Pool::new(threads).unwrap());
+        run_on((pool, edge), (0, None), module, loaded, arguments)
     });
     let (alone, shared) = (alone?, shared?);
     if alone == shared { Ok(alone) } else { Err(format!("the results differ on 1 and {threads} threads")) }

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod check;
+mod devices;
 mod differential;
 mod elementwise;
 mod generate;

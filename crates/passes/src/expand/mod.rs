@@ -38,6 +38,7 @@ pub(crate) fn before_partitioning(site: &Site) -> Rewrite {
     match &site.instruction.op {
         Op::Bitcast => layout::bitcast(site),
         Op::Collective(op) => collective::separate(site, op),
+        Op::CustomCall(call) if call.target == "Sharding" || call.is_manual_boundary() => None,
         Op::CustomCall(call) if call.target == "TopK" => {
             let k = *shape.leaves()[0].as_array().ok()?.dims().last()?;
             site.replace(|b, x| b.op(Op::TopK { k, largest: true }, x))

@@ -66,8 +66,9 @@ impl Choice<'_> {
             if !from.contains(to, dims(&slot.shape)) {
                 moved += bytes / from.tiles().min(to.tiles()) as f64;
             }
+            // A sum is scattered, and then gathered as far as is needed.
             if k >= self.rule.operands && from.unreduced != to.unreduced {
-                moved += 2.0 * bytes / from.tiles() as f64;
+                moved += bytes / from.tiles() as f64 + bytes / to.tiles() as f64;
             }
         }
         let share =

@@ -18,7 +18,7 @@ const WORKER: &str = "PHLOX_TEST_WORKER";
 /// After this many failures, the rest are only listed.
 const MOST_SHRUNK: usize = 40;
 
-fn seeds(usual: Range<u64>) -> Range<u64> {
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("PHLOX_TEST_SEEDS") else { return usual };
     let parse = |(first, end): (&str, &str)| Some(first.parse().ok()?..end.parse().ok()?);
     text.split_once("..").and_then(parse).expect("PHLOX_TEST_SEEDS must be FIRST..END")
