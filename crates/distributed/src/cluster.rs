@@ -1,7 +1,7 @@
 //! The devices of all processes, and the way to them.
 
 use crate::Node;
-use crate::mpi::{self, Channel, Rank, RunLink, World};
+use crate::mpi::{self, Channel, Rank, RunLink, Stamp, World};
 use phlox_executor::exchange::Transport;
 use phlox_shape::{Error, ErrorKind, Result, ensure};
 use serde::de::DeserializeOwned;
@@ -159,12 +159,14 @@ impl Cluster {
     }
 
     /// Begins the next run on the devices with these ids, if they reach another process. The n-th that each process
-    /// begins on them are one run, and must have one `launch_id`.
-    pub fn begin(&self, ids: &[usize], launch_id: Option<u32>) -> Option<Box<dyn Transport>> {
+    /// begins on them are one run, and must have one `launch_id` and one [hash](phlox_executor::exchange::pattern) of
+    /// their `exchanges`.
+    pub fn begin(&self, ids: &[usize], launch_id: Option<u32>, exchanges: u64) -> Option<Box<dyn Transport>> {
         let Link { world, channel, ranks } = self.link.as_ref().ok()?;
         let places: Vec<_> = ids.iter().map(|&id| (id, ranks[self.process_of(id)])).collect();
         let is_spread = places.iter().any(|&(_, rank)| rank != world.rank);
-        is_spread.then(|| Box::new(RunLink::begin(world, *channel, places, launch_id)) as _)
+        is_spread
+            .then(|| Box::new(RunLink::begin(world, *channel, places, Stamp { launch_id, exchanges })) as _)
     }
 }
 

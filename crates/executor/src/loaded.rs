@@ -14,6 +14,7 @@ pub struct Loaded {
     pub(crate) buffers: Vec<Buffer>,
     pub(crate) entry: Block,
     pub(crate) hosts: Vec<Host>,
+    pub(crate) host_origins: Vec<Option<u32>>,
     pub(crate) keep_denormals: bool,
     arena_bytes: usize,
     thread_scratch: usize,
@@ -50,6 +51,7 @@ pub(crate) enum Task {
 struct Preparation<'a> {
     program: &'a Program,
     hosts: Vec<Host>,
+    host_origins: Vec<Option<u32>>,
     steps: usize,
     thread_scratch: usize,
 }
@@ -123,6 +125,7 @@ impl Preparation<'_> {
             }
             Work::Host(host) => {
                 self.hosts.push((**host).clone());
+                self.host_origins.push(step.origin);
                 Task::Host(self.hosts.len() - 1)
             }
         };
@@ -147,7 +150,8 @@ impl Loaded {
                 format!("the program needs {:?}, which this CPU lacks", program.isa),
             ));
         }
-        let mut preparation = Preparation { program, hosts: Vec::new(), steps: 0, thread_scratch: 0 };
+        let mut preparation =
+            Preparation { program, hosts: Vec::new(), host_origins: Vec::new(), steps: 0, thread_scratch: 0 };
         let entry = preparation.block(&program.entry)?;
         Ok(Self {
             code: Code::load(&program.objects, program.kernels)?,
@@ -156,6 +160,7 @@ impl Loaded {
             cost_ns: entry.steps.iter().fold(0, |sum, step| step.cost_ns.saturating_add(sum)),
             entry,
             hosts: preparation.hosts,
+            host_origins: preparation.host_origins,
             keep_denormals: program.keep_denormals,
             arena_bytes: program.arena_bytes,
             thread_scratch: preparation.thread_scratch,

@@ -5,7 +5,7 @@ use crate::Executable;
 use crate::client::Runtime;
 use crate::executable::State;
 use phlox_executor::HostCall;
-use phlox_executor::exchange::Rendezvous;
+use phlox_executor::exchange::{Rendezvous, pattern};
 use phlox_shape::{Error, ErrorKind, Result};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
@@ -65,7 +65,9 @@ impl Launches {
         let ids =
             executable.assignment().map_or_else(|| vec![first.device.id()], |all| all.devices().to_vec());
         let Runtime { cluster, collective_timeout, .. } = first.device.runtime();
-        let transport = cluster.as_ref().and_then(|cluster| cluster.begin(&ids, launch_id));
+        let transport = cluster
+            .as_ref()
+            .and_then(|cluster| cluster.begin(&ids, launch_id, pattern(executable.0.code.loaded())));
         let rendezvous = Rendezvous::new(ids, *collective_timeout, transport);
         Run { rendezvous: Arc::new(rendezvous), turn: self.count }
     }

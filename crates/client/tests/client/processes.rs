@@ -38,12 +38,16 @@ fn mpirun(count: usize, variables: &[(&str, &str)]) -> (bool, String) {
 
 /// Passes if `test` does in each of `count` ranks, and they exit cleanly.
 fn on_ranks(count: usize, test: impl FnOnce(Node)) {
+    on_ranks_with(count, &[], test);
+}
+
+fn on_ranks_with(count: usize, variables: &[(&str, &str)], test: impl FnOnce(Node)) {
     if is_rank() {
         return test(Node::mpi().unwrap());
     }
-    let (succeeded, output) = mpirun(count, &[]);
+    let (succeeded, output) = mpirun(count, variables);
     assert!(
-        succeeded && output.matches(" 1 passed").count() == count && !output.contains("WARN"),
+        succeeded && output.matches(" 1 passed").count() == count && !output.to_lowercase().contains("warn"),
         "{output}"
     );
 }
@@ -153,6 +157,7 @@ fn send_bytes(node: Node, length: usize) {
     let (send, mut bytes) = (compile(&client, &text), vec![0u8; length]);
     (0..length).step_by(4093).chain([length - 1]).for_each(|i| bytes[i] = (i % 251 + 1) as u8);
     let x = client.addressable_devices()[0].put_slice([length], &bytes).unwrap();
+    drop(bytes);
     if node.id() == 0 {
         invalid(send.run(&[(&x).into()]), "device 1 failed: send takes 1 arguments");
     } else {
@@ -160,7 +165,8 @@ fn send_bytes(node: Node, length: usize) {
         invalid(send.run(&[]), "send takes 1 arguments");
     }
     let y = send.run(&[(&x).into()]).unwrap().remove(0);
-    assert!(node.id() == 0 || y.to_raw_bytes().unwrap() == bytes);
+    let [x, y] = [x, y].map(|buffer| buffer.external_reference().unwrap());
+    assert!(node.id() == 0 || x.bytes().unwrap() == y.bytes().unwrap());
 }
 
 #[test]
@@ -168,8 +174,14 @@ fn a_part_may_take_several_messages() {
     on_ranks(2, |node| send_bytes(node, (64 << 20) + 5));
 }
 
+/// As between machines. A rank then needs the others' help to move a part, and to exit.
 #[test]
-#[ignore = "it needs 14 GiB of memory"]
+fn parts_go_over_tcp_too() {
+    on_ranks_with(2, &[("UCX_TLS", "tcp"), ("UCX_NET_DEVICES", "lo")], |node| send_bytes(node, 4 << 20));
+}
+
+#[test]
+#[ignore = "it needs 9 GiB of memory"]
 fn a_part_may_be_over_2_gib() {
     on_ranks(2, |node| send_bytes(node, (2 << 30) + 5));
 }
@@ -200,6 +212,11 @@ fn failures_pass_between_processes_and_later_runs_work() {
             run(&other, &[1.0; 2])
                 .into_iter()
                 .for_each(|outcome| invalid(outcome, "at different collectives"));
+            let twice = format!("{}\n{}", SUM.replace("ROOT sum", "y"), SUM.replace("(x)", "(y)"));
+            let other = compile(&client, &replicated(4, length, "", [SUM, &twice][id]));
+            run(&other, &[1.0; 2])
+                .into_iter()
+                .for_each(|outcome| invalid(outcome, "differ in their collectives"));
             let crossed = [0, 1].map(|i| share(&sum, i, 1.0, Some(id as u32)));
             crossed
                 .iter()

@@ -10,7 +10,7 @@ mod transport;
 mod world;
 
 pub(crate) use library::{Rank, check};
-pub(crate) use note::Channel;
+pub(crate) use note::{Channel, Stamp};
 pub(crate) use transport::RunLink;
 pub(crate) use world::World;
 pub use world::leave;

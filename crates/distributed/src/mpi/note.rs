@@ -43,13 +43,21 @@ impl Begun {
     }
 }
 
+/// What the processes of a run must agree on.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    pub launch_id: Option<u32>,
+    /// A hash of the program's exchanges.
+    pub exchanges: u64,
+}
+
 /// One part of an exchange, between the devices with two ids.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Parcel {
     pub from: usize,
     pub to: usize,
     pub label: Label,
-    pub launch_id: Option<u32>,
+    pub stamp: Stamp,
     pub contents: Contents,
 }
 

@@ -1,7 +1,7 @@
 //! One run's parts, on their way between processes.
 
 use super::library::{Rank, Request, Tag};
-use super::note::{Channel, Contents, Failure, Note, Parcel, RunId, Series};
+use super::note::{Channel, Contents, Failure, Note, Parcel, RunId, Series, Stamp};
 use super::office::{Office, chunks};
 use super::world::{GRACE, World};
 use phlox_executor::exchange::{Part, Progress, Transfer, Transport, hash};
@@ -14,22 +14,17 @@ const ENCLOSED_BYTES: usize = 4096;
 pub(crate) struct RunLink {
     world: &'static World,
     run: RunId,
-    launch_id: Option<u32>,
+    stamp: Stamp,
     /// The id and the rank of the device in each place.
     places: Vec<(usize, Rank)>,
 }
 
 impl RunLink {
-    pub fn begin(
-        world: &'static World,
-        channel: Channel,
-        places: Vec<(usize, Rank)>,
-        launch_id: Option<u32>,
-    ) -> Self {
+    pub fn begin(world: &'static World, channel: Channel, places: Vec<(usize, Rank)>, stamp: Stamp) -> Self {
         let (devices, mut office) = (hash(places.iter().map(|place| place.0)), world.office());
         let run = office.begun.next(Series { channel, devices });
         office.runs.entry(run).or_default();
-        Self { world, run, launch_id, places }
+        Self { world, run, stamp, places }
     }
 
     fn check(&self, office: &Office) -> Result<()> {
@@ -70,9 +65,7 @@ impl Transport for RunLink {
         let mut passage =
             Box::new(Passage { link: self, part, stage: Stage::Done, requests: VecDeque::new() });
         let ((from, _), (to, rank), label) = (self.places[part.from], self.places[part.to], part.label);
-        let note = |contents| {
-            Note::Parcel(self.run, Parcel { from, to, label, launch_id: self.launch_id, contents })
-        };
+        let note = |contents| Note::Parcel(self.run, Parcel { from, to, label, stamp: self.stamp, contents });
         let mut office = self.world.office();
         if label.bytes() <= ENCLOSED_BYTES {
             // SAFETY: the caller's promise.
@@ -117,13 +110,20 @@ impl Transport for RunLink {
 
 impl Passage<'_> {
     fn check_parcel(&self, parcel: &Parcel) -> Result<()> {
-        let (Parcel { from, to, launch_id: theirs, .. }, ours) = (parcel, self.link.launch_id);
+        let Parcel { from, to, label, stamp: Stamp { launch_id: theirs, exchanges }, .. } = *parcel;
+        let ours = self.link.stamp.launch_id;
         ensure!(
-            *theirs == ours,
+            theirs == ours,
             "the processes launched their runs in different orders: device {from} has the launch id {theirs:?}, and \
             device {to} has {ours:?}"
         );
-        parcel.label.check(&self.part.label, *from, *to)
+        label.check(&self.part.label, from, to)?;
+        ensure!(
+            exchanges == self.link.stamp.exchanges,
+            "the programs of devices {from} and {to} differ in their collectives, or in the order of them. Launch the \
+            same programs in the same order, and on unlike CPUs compile them for one instruction set"
+        );
+        Ok(())
     }
 
     /// Starts on the next parcel from the sender, if it has come.

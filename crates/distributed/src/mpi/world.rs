@@ -15,6 +15,9 @@ const IDLE_POLL: Duration = Duration::from_millis(20);
 const BUSY_POLL: Duration = Duration::from_micros(200);
 /// How long another process may take to do what needs only its background thread.
 pub(super) const GRACE: Duration = Duration::from_secs(60);
+/// Over TCP, MPICH 4.0 hangs if one rank finalises while another still polls: the first gets its answer to
+/// disconnecting, and has stopped listening when the second asks. So all are silent for this long beforehand.
+const HUSH: Duration = Duration::from_millis(200);
 
 static WORLD: OnceLock<Result<World>> = OnceLock::new();
 
@@ -49,7 +52,21 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
         && world.close()
     {
         let mpi = world.office().mpi;
+        // The thread ends with the process, unless MPI hangs after all.
+        std::thread::Builder::new().spawn(give_up).ok();
         mpi.finalize();
+    }
+}
+
+fn give_up() {
+    std::thread::sleep(GRACE);
+    eprintln!(
+        "phlox: warning: the process has not ended {GRACE:?} after calling MPI_Finalize, so it ends now"
+    );
+    // SAFETY: a null stream stands for all of them, and the process was exiting with this status.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(0)
     }
 }
 
@@ -141,7 +158,8 @@ impl World {
                 && office.receiving == 0
         };
         let is_quiet = is_sound && self.wait(GRACE, is_quiet);
-        self.office().is_closed = true;
+        let was_closed = std::mem::replace(&mut self.office().is_closed, true);
+        std::thread::sleep(if was_closed { Duration::ZERO } else { HUSH });
         is_quiet
     }
 }

@@ -11,6 +11,8 @@ mod table;
 
 pub use rendezvous::Rendezvous;
 
+use crate::Loaded;
+use crate::program::HostOp;
 use phlox_shape::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -120,6 +122,17 @@ pub trait Transport: Send + Sync {
 /// A hash of a list that is the same in every process: FNV-1a.
 pub fn hash(list: impl Iterator<Item = usize>) -> u64 {
     list.fold(0xcbf29ce484222325, |hash, number| (hash ^ number as u64).wrapping_mul(0x100000001b3))
+}
+
+/// A hash of the sizes of a program's exchanges, and of which source instruction each comes from. Two compilations of
+/// one module for different CPUs may order them differently, and alike parts would then be mistaken for each other.
+pub fn pattern(loaded: &Loaded) -> u64 {
+    let hosts = loaded.hosts.iter().zip(&loaded.host_origins);
+    let exchanges = hosts.filter(|(host, _)| matches!(host.op, HostOp::Exchange(_)));
+    let mut order: Vec<_> =
+        exchanges.enumerate().map(|(i, (host, origin))| (origin, i, host.result_shape.bytes())).collect();
+    order.sort_unstable();
+    hash(order.into_iter().flat_map(|(_, i, bytes)| [i, bytes]))
 }
 
 /// The error of devices that wait for the one with this id, which has ended its share of the run.
