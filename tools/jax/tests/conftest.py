@@ -1,4 +1,4 @@
-"""Phlox is the default backend here, with two devices, and jaxlib's own is the oracle."""
+"""Phlox is the default backend here, with four devices, and jaxlib's own is the oracle."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 jax.config.update("jax_platforms", "phlox,cpu")
-jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_num_cpu_devices", 4)
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def test_donation_reuses_memory():
 
 
 def test_devices_are_used_one_at_a_time():
-    first, second = jax.devices()
+    first, second = jax.devices()[:2]
     y = jax.device_put(jax.device_put(X, first) + 1, second) * 2
     assert y.devices() == {second}
     np.testing.assert_array_equal(y, 2 * X + 2)

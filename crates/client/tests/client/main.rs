@@ -33,6 +33,7 @@ mod mocks;
 mod plugins;
 mod processes;
 mod saved;
+mod shardings;
 mod stress;
 
 use phlox_client::hlo::Module;

@@ -66,6 +66,8 @@ impl Marks {
 
     fn op(&mut self, mark: Mark) -> Op {
         let mut call = CustomCall::new(if mark.role == Role::Constraint { CONSTRAINT } else { BOUNDARY });
+        // A member guides its group even if nothing uses it.
+        call.has_side_effect = mark.group.is_some();
         let place = *self.places.entry(mark).or_insert_with_key(|mark| {
             self.marks.push(mark.clone());
             self.marks.len() - 1

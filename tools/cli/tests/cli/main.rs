@@ -1,5 +1,6 @@
 //! The command, as a shell runs it.
 
+mod devices;
 mod frameworks;
 mod pipelines;
 mod plugins;
