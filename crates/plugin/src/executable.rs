@@ -5,7 +5,7 @@ use crate::client::Client;
 use crate::device::{MEMORY_KINDS, memory_kind};
 use crate::{callback, compile, fork, layout, values};
 use phlox_client::ShardedShape;
-use phlox_client::shape::{ArrayShape, Layout, Result, ensure};
+use phlox_client::shape::{ArrayShape, Layout, Result, Sharding, ensure};
 use phlox_client::stablehlo::{PARAMETER_MEMORY_KINDS, RESULT_MEMORY_KINDS};
 use phlox_pjrt_abi::pjrt::client::Program;
 use phlox_pjrt_abi::pjrt::executable::{MemoryStats, Strings};
@@ -43,13 +43,13 @@ pub struct Leaves {
 }
 
 impl Leaves {
-    fn new(shapes: &[&ArrayShape], sharded: &[ShardedShape], kinds: Option<&String>) -> Result<Self> {
+    fn new(shapes: &[&ArrayShape], shardings: &[Sharding], kinds: Option<&String>) -> Result<Self> {
         let mut names = kinds.into_iter().flat_map(|kinds| kinds.split(','));
         let kinds = shapes
             .iter()
             .map(|_| memory_kind(names.next().unwrap_or_default()))
             .collect::<Result<Vec<_>>>()?;
-        let shardings: Vec<_> = sharded.iter().map(|shape| shape.sharding.to_protobuf()).collect();
+        let shardings: Vec<_> = shardings.iter().map(Sharding::to_protobuf).collect();
         let layouts: Vec<_> = shapes.iter().map(|shape| shape.layout()).collect();
         Ok(Self {
             kind_names: StringList::new(kinds.iter().map(|&kind| MEMORY_KINDS[kind].as_bytes())),
@@ -106,6 +106,10 @@ impl std::ops::Deref for Executable {
 impl Executable {
     pub fn new(client: &'static Client, executable: phlox_client::Executable) -> Result<Self> {
         let kinds = |name| executable.module().frontend_attributes.get(name);
+        let shardings = |shapes: Vec<ShardedShape>| Vec::from_iter(shapes.into_iter().map(|shape| shape.sharding));
+        let mut results = shardings(executable.sharded_results());
+        // XLA gives an empty tuple one sharding.
+        results.resize(results.len().max(1), Sharding::Replicated);
         let parameters: Vec<_> = executable.parameters().iter().map(|parameter| &parameter.shape).collect();
         let devices = executable.addressable_devices();
         let place = |device: &phlox_client::Device| {
@@ -116,12 +120,12 @@ impl Executable {
             client,
             parameters: Leaves::new(
                 &parameters,
-                &executable.sharded_parameters(),
+                &shardings(executable.sharded_parameters()),
                 kinds(PARAMETER_MEMORY_KINDS),
             )?,
             results: Leaves::new(
                 &executable.results().iter().collect::<Vec<_>>(),
-                &executable.sharded_results(),
+                &results,
                 kinds(RESULT_MEMORY_KINDS),
             )?,
             calls_python: callback::is_in(executable.module()),

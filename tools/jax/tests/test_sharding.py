@@ -19,12 +19,12 @@ def grid(platform="phlox", kind=AxisType.Auto):
     )
 
 
-def alike(function, spec=P("x", "y"), kind=AxisType.Auto):
+def alike(function, kind=AxisType.Auto):
     """Checks that Phlox gives the values and the shards that jaxlib does."""
     results = []
     for platform in ("phlox", "cpu"):
         with jax.set_mesh(grid(platform, kind)):
-            results.append(jax.tree.leaves(jax.jit(function)(jax.device_put(X, spec))))
+            results.append(jax.tree.leaves(jax.jit(function)(jax.device_put(X, P("x", "y")))))
     for ours, theirs in zip(*results, strict=True):
         assert ours.sharding.spec == theirs.sharding.spec
         for a, b in zip(ours.addressable_shards, theirs.addressable_shards, strict=True):
@@ -153,3 +153,7 @@ def test_a_parallel_transformer_step_matches_one_device_and_gathers_nothing(data
         jax.tree.leaves((value, weights)), jax.tree.leaves(jax.jit(step)(*arguments)), strict=True
     ):
         np.testing.assert_allclose(ours, alone, atol=1e-6, rtol=1e-5)
+
+
+def test_a_program_may_have_no_results():
+    assert jax.jit(lambda x: (), keep_unused=True)(jax.device_put(X, NamedSharding(grid(), P("x")))) == ()
