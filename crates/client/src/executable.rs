@@ -128,9 +128,7 @@ impl Executable {
     pub fn optimised_module(&self) -> Result<Module> {
         match &*self.0.code {
             Code::Native { .. } if self.partitions() > 1 => {
-                let mut options = phlox_passes::Options::default();
-                options.keep_denormals = self.0.settings.keep_denormals;
-                Ok(phlox_passes::partition(&self.0.module, &options)?.module)
+                compile::partitioned(&self.0.module, self.0.settings.keep_denormals)
             }
             Code::Native { .. } => compile::compiler::optimised(&self.0.module, &self.0.settings),
             Code::Plugin(code) => code.optimised_module(),

@@ -106,7 +106,8 @@ impl std::ops::Deref for Executable {
 impl Executable {
     pub fn new(client: &'static Client, executable: phlox_client::Executable) -> Result<Self> {
         let kinds = |name| executable.module().frontend_attributes.get(name);
-        let shardings = |shapes: Vec<ShardedShape>| Vec::from_iter(shapes.into_iter().map(|shape| shape.sharding));
+        let shardings =
+            |shapes: Vec<ShardedShape>| Vec::from_iter(shapes.into_iter().map(|shape| shape.sharding));
         let mut results = shardings(executable.sharded_results());
         // XLA gives an empty tuple one sharding.
         results.resize(results.len().max(1), Sharding::Replicated);

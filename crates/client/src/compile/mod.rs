@@ -5,12 +5,14 @@ mod code;
 #[cfg_attr(not(feature = "compiler"), path = "no_compiler.rs")]
 pub(crate) mod compiler;
 mod key;
+mod partition;
 mod signature;
 mod specialise;
 
 pub use caches::CacheStats;
 pub(crate) use caches::Caches;
 pub(crate) use code::{Code, Toolchain, constant_bytes};
+pub(crate) use partition::partitioned;
 pub use signature::{Donation, Parameter};
 pub(crate) use signature::{Signature, leaves, shardings};
 pub(crate) use specialise::specialise;

@@ -16,7 +16,7 @@ pub(crate) fn specialise(source: &Module, options: &CompileOptions) -> Result<(M
     {
         rewrite_entry(&mut module, options)?;
     }
-    phlox_passes::choose_shardings(&mut module)?;
+    super::partition::choose_shardings(&mut module)?;
     pair_donors(&mut module);
     let &CompileOptions { keep_denormals, cpu, portable, .. } = options;
     Ok((module, Settings { keep_denormals, cpu, portable, assignment: options.assignment.clone() }))

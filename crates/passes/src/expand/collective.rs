@@ -10,6 +10,8 @@ use phlox_shape::{Array, ElementType::S64, Shape};
 
 /// Up to this much from all members together, one exchange of everything beats two that each move less.
 const GATHERED_BYTES: usize = 128 << 10;
+/// Operands of an all-reduce up to this size travel as one array.
+pub(crate) const JOINED_BYTES: usize = 64 << 10;
 /// A larger group's values are folded in a loop.
 const UNROLLED_MEMBERS: usize = 16;
 
@@ -34,6 +36,7 @@ pub(super) fn separate(site: &Site, op: &Collective) -> Rewrite {
     }
     let (mut plain, parts) = (op.clone(), if op.is_wrapped() { shape.as_tuple().ok()? } else { &[] });
     plain.started = false;
+    let is_reduction = matches!(op.kind, Kind::AllReduce { .. });
     site.replace(|b, x| {
         if op.kind == (Kind::AllToAll { dim: None }) {
             plain.kind = Kind::AllToAll { dim: Some(0) };
@@ -41,11 +44,21 @@ pub(super) fn separate(site: &Site, op: &Collective) -> Rewrite {
             let traded = b.op(Op::Collective(Box::new(plain)), &[stacked]);
             return b.tuple(&(0..x.len()).map(|k| layer(traded, k)).collect::<Vec<_>>());
         }
-        let one = |(&x, shape): (_, &Shape)| {
-            b.op_with_shape(Op::Collective(Box::new(plain.clone())), &[x], shape.clone())
+        let op = Op::Collective(Box::new(plain));
+        let is_joined = |x: &Value| is_reduction && x.shape().bytes() <= JOINED_BYTES;
+        let small: Vec<_> = x.iter().copied().filter(is_joined).map(flatten).collect();
+        let (joined, mut taken) =
+            ((!small.is_empty()).then(|| b.op(op.clone(), &[b.concatenate(&small, 0)])), 0);
+        let one = |(x, shape): (&Value, &Shape)| match joined.filter(|_| is_joined(x)) {
+            Some(joined) => {
+                let start = taken;
+                taken += x.dims().iter().product::<usize>();
+                joined.slice_dim(0, start..taken).reshape(&x.dims())
+            }
+            None => b.op_with_shape(op.clone(), &[*x], shape.clone()),
         };
-        let result =
-            one_or_tuple(&x.iter().zip(parts.get(1).unwrap_or(shape).leaves()).map(one).collect::<Vec<_>>());
+        let results: Vec<_> = x.iter().zip(parts.get(1).unwrap_or(shape).leaves()).map(one).collect();
+        let result = one_or_tuple(&results);
         let contexts = parts.iter().skip(2).map(|context| b.zeros(context));
         if parts.is_empty() {
             result

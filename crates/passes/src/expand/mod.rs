@@ -9,7 +9,7 @@ mod scan;
 mod sequential;
 mod window;
 
-pub(crate) use collective::is_exchange;
+pub(crate) use collective::{JOINED_BYTES, is_exchange};
 pub(crate) use layout::physical_entry;
 
 use crate::normal_form::is_flat;

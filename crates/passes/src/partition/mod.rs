@@ -5,6 +5,7 @@
 //! work, `reshard` brings its operands into place, and `local` writes one device's share.
 
 mod choose;
+mod combine;
 mod emit;
 mod flow;
 mod local;
@@ -171,6 +172,8 @@ pub fn partition(module: &Module, options: &Options) -> Result<Partitioned> {
     let mut output = Output::extending(&module, options);
     let entry = emitter.entry(&mut output)?;
     let mut result = sweep::reachable_part(output.module, entry, &source);
+    let effects = result.side_effects();
+    result.ids().for_each(|id| result[id] = combine::combine(&result[id], &effects));
 
     // The sweep dropped the layouts that the caller was promised.
     let (id, mut slots) = (result.entry_id(), &flow.parameters[..]);

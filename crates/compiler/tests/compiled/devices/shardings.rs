@@ -221,6 +221,19 @@ fn reductions_over_split_dimensions_gather_nothing() {
 }
 
 #[test]
+fn independent_small_sums_share_an_all_reduce() {
+    let sum =
+        |name: &str, x: &str| format!("{name} = f32[3] reduce({x}, zero), dimensions={{0}}, to_apply=add\n");
+    let start = format!(
+        "x = f32[64,3] parameter(0), ROWS  zero = f32[] constant(0)  y = f32[64,3] abs(x) {}",
+        sum("a", "x")
+    );
+    assert_eq!(collectives(&format!("{start} {} c = f32[3] multiply(a, b)", sum("b", "y"))), "all-reduce");
+    let dependent = "all = f32[64,3] broadcast(a), dimensions={1}  z = f32[64,3] add(all, x)";
+    assert_eq!(collectives(&format!("{start} {dependent} {}", sum("b", "z"))), "all-reduce all-reduce");
+}
+
+#[test]
 fn a_loop_keeps_its_state_split() {
     let text = "
         more { s = (s32[], f32[8,2]) parameter(0)  i = s32[] get-tuple-element(s), index=0
