@@ -85,8 +85,8 @@ use phlox_shape::{Error, Result};
 use rewrite::{Scope, rewrite};
 use std::borrow::Cow;
 
-/// Each round can move work out of one more level of nested loops.
-const CONTROL_ROUNDS: usize = 4;
+/// Each round makes one change to each loop, such as moving work out of one more level of nesting.
+const CONTROL_ROUNDS: usize = 8;
 
 /// How to optimise.
 #[derive(Clone, Debug, Default)]

@@ -14,8 +14,9 @@ pub(crate) struct Site<'a> {
     users: &'a OnceCell<Vec<Vec<InstrId>>>,
 }
 
-/// New computations, each after those that it calls. The last does the work of the instruction.
-pub(crate) struct Replacement(Vec<Computation>);
+/// New computations, each after those that it calls. The last does the work of the instruction, and is
+/// given the listed values after the instruction's operands.
+pub(crate) struct Replacement(Vec<Computation>, Vec<InstrId>);
 
 /// What a rule gives: nothing if it does not apply.
 pub(crate) type Rewrite = Option<Result<Replacement>>;
@@ -34,7 +35,7 @@ impl Replacement {
         builder.computation(name, |b| {
             build(b, &parameters.map(|shape| b.parameter(shape.clone())).collect::<Vec<_>>())
         });
-        Ok(Self(builder.take_patch()?.computations))
+        Ok(Self(builder.take_patch()?.computations, Vec::new()))
     }
 
     /// Adds the computations to the module, and gives the last one.
@@ -47,14 +48,19 @@ impl Replacement {
 impl Site<'_> {
     /// Replaces the instruction with what `build` makes of its operands.
     pub fn replace(&self, build: impl for<'b> FnOnce(&'b Builder<'b>, &[Value<'b>]) -> Value<'b>) -> Rewrite {
-        let shapes = self.instruction.operands.iter().map(|&id| &self.computation[id].shape);
-        Some(Replacement::build(
-            self.module,
-            self.instruction.op.name(),
-            &self.instruction.info,
-            shapes,
-            build,
-        ))
+        self.replace_reading(&[], build)
+    }
+
+    /// As [`Self::replace`], with `more` earlier values after the operands.
+    pub fn replace_reading(
+        &self,
+        more: &[InstrId],
+        build: impl for<'b> FnOnce(&'b Builder<'b>, &[Value<'b>]) -> Value<'b>,
+    ) -> Rewrite {
+        let Instruction { op, operands, info, .. } = self.instruction;
+        let shapes = operands.iter().chain(more).map(|&id| &self.computation[id].shape);
+        let built = Replacement::build(self.module, op.name(), info, shapes, build);
+        Some(built.map(|built| Replacement(built.0, more.to_vec())))
     }
 
     pub fn operand(&self, k: usize) -> &Instruction {
@@ -120,6 +126,7 @@ pub(crate) fn rewrite(module: &mut Cow<Module>, scope: Scope, rule: fn(&Site) ->
             let Some(replacement) = rule(&site) else { continue };
             let replacement = replacement.map_err(|error| error.at(computation.describe(id)))?;
             let module = module.to_mut();
+            module[at][id].operands.extend_from_slice(&replacement.1);
             module[at][id].op = Op::Call { body: replacement.install(module), composite: false };
             module.set_entry(entry);
             for new in (effects.len()..module.ids().len()).map(ComputationId::new) {

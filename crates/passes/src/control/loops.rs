@@ -1,7 +1,7 @@
 //! Unrolls short loops, and leaves the others carrying only what they need.
 
 use super::induction::constant_range;
-use super::{Liveness, Loop, copy_constant, hoist::Invariants, is_constant};
+use super::{Liveness, Loop, copy_constant, hoist::Invariants, is_constant, residuals};
 use crate::graph::pick;
 use crate::rewrite::{Rewrite, Site};
 use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Op, Value};
@@ -13,7 +13,10 @@ const MAX_UNROLLED_INSTRUCTIONS: i128 = 640;
 
 pub(super) fn simplify(site: &Site, condition: ComputationId, body: ComputationId) -> Rewrite {
     let view = Loop::new(&site.module[condition], &site.module[body])?;
-    unroll(site, &view, body).or_else(|| trim(site, &view, condition))
+    unroll(site, &view, body)
+        .or_else(|| trim(site, &view, condition))
+        .or_else(|| residuals::stack_sources(site, &view, condition))
+        .or_else(|| residuals::slice_sources(site, &view, condition))
 }
 
 fn unroll(site: &Site, view: &Loop, body: ComputationId) -> Rewrite {

@@ -4,6 +4,7 @@ mod branches;
 mod hoist;
 mod induction;
 mod loops;
+mod residuals;
 
 pub(crate) use induction::Loop;
 

@@ -88,6 +88,12 @@ impl<'a> Graph<'a> {
         })
     }
 
+    /// The instruction that computes `op`, if one was added as just that.
+    pub fn existing(&self, op: Op, operands: &[InstrId], shape: Shape) -> Option<InstrId> {
+        let instruction = Instruction::with_info(op, operands, shape, self.info.clone());
+        self.find(hash(&instruction), &instruction)
+    }
+
     fn find(&self, hash: u64, instruction: &Instruction) -> Option<InstrId> {
         self.known.get(&hash).copied().filter(|&id| same(&self[id], instruction))
     }

@@ -170,3 +170,15 @@ pub(super) fn convert_iota(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
     let exact = matches!(g[x].op, Op::Iota { .. }) && g.range(x)? == Range::new(0, g.elements(x) as i128 - 1);
     exact.then(|| g.emit(g[x].op.clone(), &[], it.shape.clone()))
 }
+
+/// `x > c` is `max(x, c) > c`. A rectifier's gradient then needs only its result kept, and not `x` as well.
+pub(super) fn compare_rectified(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
+    let (Op::Compare { direction: Direction::Gt, total_order: false }, &[x, limit]) =
+        (&it.op, &it.operands[..])
+    else {
+        return None;
+    };
+    g.as_number(limit).filter(|_| g.elements(x) > 1)?;
+    let rectified = g.existing(Op::Binary(BinaryOp::Maximum), &[x, limit], g[x].shape.clone())?;
+    Some(g.with_operands(it, &[rectified, limit]))
+}

@@ -1,9 +1,12 @@
 //! Chains of broadcasts, reshapes, transposes and reversals. Broadcasts move to the end of a chain.
 
 use crate::graph::{Dims, Graph, pick};
-use phlox_hlo::{InstrId, Instruction, Op};
+use phlox_hlo::{BinaryOp, InstrId, Instruction, Op};
 use phlox_shape::Shape;
 use smallvec::SmallVec;
+
+/// If something else reads them untransposed, these ops are done twice.
+const MOST_TRANSPOSED_OPS: usize = 6;
 
 fn result_dims(it: &Instruction) -> Option<&[usize]> {
     match &it.shape {
@@ -105,6 +108,34 @@ pub(super) fn transpose(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
     }
     let (source, dims) = g.as_broadcast(x)?;
     Some(g.broadcast(source, result_dims(it)?, &places(&dims, permutation)))
+}
+
+/// Moves a transpose below a few simple ops, if it costs nothing there. Arrays that pass from one column-major
+/// custom call to the next, masked on the way, then stay as they are.
+pub(super) fn transpose_of_arithmetic(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
+    let (Op::Transpose { permutation }, x) = (&it.op, it.operands[0]) else { return None };
+    let simple = |x: InstrId| {
+        use BinaryOp::*;
+        matches!(
+            g[x].op,
+            Op::Select | Op::Convert | Op::Compare { .. } | Op::Binary(Add | Subtract | Multiply)
+        )
+    };
+    let free = |x: InstrId| match &g[x].op {
+        Op::Transpose { permutation: inner } => pick(inner, permutation).is_sorted(),
+        _ => {
+            let shape = Shape::array(g.ty(x), pick(&g.dims(x), permutation));
+            g.as_broadcast(x).is_some() || g.existing(it.op.clone(), &[x], shape).is_some()
+        }
+    };
+    let (mut pending, mut budget) = (vec![x], MOST_TRANSPOSED_OPS);
+    while let Some(x) = pending.pop() {
+        budget = budget.checked_sub(1).filter(|_| simple(x))?;
+        pending.extend(g[x].operands.iter().filter(|&&operand| !free(operand)));
+    }
+    let operands: SmallVec<[_; 3]> =
+        g[x].operands.clone().iter().map(|&x| g.transpose(x, permutation)).collect();
+    Some(g.emit(g[x].op.clone(), &operands, it.shape.clone()))
 }
 
 pub(super) fn reverse(g: &mut Graph, it: &Instruction) -> Option<InstrId> {

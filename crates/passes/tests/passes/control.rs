@@ -150,3 +150,46 @@ fn side_effects_keep_a_loop_and_its_carries() {
     );
     assert_eq!(count(&module, "while"), 1);
 }
+
+/// One loop stacks `s * (k - s)`, `s` and `s > k` in arrays of 12 rows, and a second reads them backwards.
+fn saved_and_read(first: i32, trips: i32) -> Module {
+    let state = "(s32[], f32[5], f32[], f32[12,5], f32[12,5], pred[12,5])";
+    let start = format!(
+        "s = {state} parameter(0)  i = s32[] get-tuple-element(s), index=0  x = f32[5] get-tuple-element(s), index=1
+         k = f32[] get-tuple-element(s), index=2  a = f32[12,5] get-tuple-element(s), index=3
+         b = f32[12,5] get-tuple-element(s), index=4  c = pred[12,5] get-tuple-element(s), index=5
+         zero = s32[] constant(0)  one = s32[] constant(1)  j = s32[] add(i, one)"
+    );
+    let text = format!(
+        "test {{ {start}  n = s32[] constant({})  ROOT r = pred[] compare(i, n), direction=LT }}
+         save {{ {start}  y = f32[5] sine(x)  ks = f32[5] broadcast(k), dimensions={{}}  rest = f32[5] subtract(ks, y)
+           slope = f32[5] multiply(y, rest)  above = pred[5] compare(y, ks), direction=GT
+           u = f32[1,5] reshape(slope)  v = f32[1,5] reshape(y)  w = pred[1,5] reshape(above)
+           d = f32[12,5] dynamic-update-slice(a, u, i, zero)  e = f32[12,5] dynamic-update-slice(b, v, i, zero)
+           f = pred[12,5] dynamic-update-slice(c, w, i, zero)  ROOT r = {state} tuple(j, y, k, d, e, f) }}
+         read {{ {start}  last = s32[] constant(11)  at = s32[] subtract(last, i)
+           u = f32[1,5] dynamic-slice(a, at, zero), dynamic_slice_sizes={{1,5}}
+           v = f32[1,5] dynamic-slice(b, at, zero), dynamic_slice_sizes={{1,5}}
+           w = pred[1,5] dynamic-slice(c, at, zero), dynamic_slice_sizes={{1,5}}
+           row = f32[1,5] select(w, u, v)  flat = f32[5] reshape(row)  sum = f32[5] add(x, flat)  y = f32[5] cosine(sum)
+           ROOT r = {state} tuple(j, y, k, a, b, c) }}
+         ENTRY e {{ x = f32[5] parameter(0)  k = f32[] parameter(1)  a = f32[12,5] parameter(2)  c = pred[12,5] parameter(3)
+           i = s32[] constant({first})  s = {state} tuple(i, x, k, a, a, c)  t = {state} while(s), condition=test, body=save
+           d = f32[12,5] get-tuple-element(t), index=3  e = f32[12,5] get-tuple-element(t), index=4
+           f = pred[12,5] get-tuple-element(t), index=5  u = {state} tuple(i, x, k, d, e, f)
+           v = {state} while(u), condition=test, body=read  ROOT r = f32[5] get-tuple-element(v), index=1 }}",
+        first + trips
+    );
+    check(&text)
+}
+
+#[test]
+fn a_scan_saves_only_what_its_other_residuals_follow_from() {
+    let module = saved_and_read(0, 12);
+    assert_eq!((count(&module, "dynamic-update-slice"), count(&module, "dynamic-slice")), (1, 1));
+    assert!(module.entry().iter().all(|(_, instruction)| !instruction.op.is_elementwise()));
+    // A row that no trip writes keeps its initial value.
+    for (first, trips) in [(0, 11), (1, 12)] {
+        assert_eq!(count(&saved_and_read(first, trips), "dynamic-update-slice"), 3);
+    }
+}

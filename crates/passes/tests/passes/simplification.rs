@@ -188,3 +188,29 @@ fn empty_arrays_vanish() {
     ));
     assert_eq!(ops(&module).into_iter().filter(|op| !["broadcast", "reshape"].contains(op)).count(), 3);
 }
+
+#[test]
+fn transposes_cancel_through_masks() {
+    let program = |other: &str| {
+        format!(
+            "ENTRY e {{ x = f32[3,4,5] parameter(0)  ok = pred[3] parameter(1)  y = f32[5,3,4] parameter(2)
+               t = f32[5,3,4] transpose(x), dimensions={{2,0,1}}  mask = pred[5,3,4] broadcast(ok), dimensions={{1}}
+               square = f32[5,3,4] multiply(t, t)  kept = f32[5,3,4] select(mask, square, {other})
+               ROOT r = f32[3,4,5] transpose(kept), dimensions={{1,2,0}} }}"
+        )
+    };
+    assert_eq!(count(&check(&program("t")), "transpose"), 0);
+    assert_eq!(count(&check(&program("y")), "transpose"), 2);
+}
+
+#[test]
+fn a_rectifiers_gradient_reads_its_result() {
+    for (direction, limit, users) in [("GT", "0", 1), ("GT", "nan", 1), ("GE", "0", 2)] {
+        let module = check(&format!(
+            "ENTRY e {{ x = f32[64] parameter(0)  c = f32[] constant({limit})  b = f32[64] broadcast(c), dimensions={{}}
+               y = f32[64] maximum(x, b)  on = pred[64] compare(x, b), direction={direction}
+               ROOT r = (f32[64], pred[64]) tuple(y, on) }}"
+        ));
+        assert_eq!(module.entry().users()[module.entry().parameters()[0].index()].len(), users);
+    }
+}
