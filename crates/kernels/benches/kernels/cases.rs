@@ -1,5 +1,6 @@
 //! The calls that are timed.
 
+use crate::machine::Memory;
 use phlox_kernels::*;
 use phlox_shape::ElementType::{self, *};
 
@@ -17,7 +18,7 @@ impl Case {
     }
 
     /// Seeded values from -1 to 1. A square matrix that is factored or solved with has a dominant diagonal.
-    pub fn buffers(&self) -> Vec<Scratch> {
+    pub fn buffers(&self) -> Vec<Memory> {
         let order = match &self.call {
             Call::Cholesky(spec) => spec.n,
             Call::TriangularSolve(spec) => spec.m,
@@ -25,7 +26,7 @@ impl Case {
         };
         let mut state = 1u64;
         let mut fill = |&(ty, count): &(ElementType, usize)| {
-            let (memory, real) = (Scratch::new(count * ty.bytes()), ty.real());
+            let (memory, real) = (Memory::new(count * ty.bytes()), ty.real());
             for i in 0..count * ty.bytes() / real.bytes() {
                 state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
                 let diagonal = order > 0 && (i % (order * order)).is_multiple_of(order + 1);
@@ -179,9 +180,12 @@ pub fn all() -> Vec<Case> {
         ("nchw depthwise", [4, 56, 144, 144, 3, 1, 144]),
     ];
     cases.extend(layers.into_iter().flat_map(|(label, sizes)| conv(label, sizes)));
-    for (dims, permutation) in
-        [(vec![16, 3136, 64], vec![0, 2, 1]), (vec![1024, 1024], vec![1, 0]), (vec![300_000, 3], vec![1, 0])]
-    {
+    for (dims, permutation) in [
+        (vec![16, 3136, 64], vec![0, 2, 1]),
+        (vec![4000, 3000], vec![1, 0]),
+        (vec![1024, 1024], vec![1, 0]),
+        (vec![300_000, 3], vec![1, 0]),
+    ] {
         let (name, count) = (format!("transpose {dims:?}"), dims.iter().product());
         cases.push(Case::new(
             name,

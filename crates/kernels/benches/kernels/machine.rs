@@ -7,13 +7,19 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
 struct Job<'a> {
     f: &'a (dyn Fn(usize, *mut u8) + Sync),
     tasks: usize,
-    next: AtomicUsize,
+    /// For each thread's stretch of the tasks, how many have been taken.
+    taken: Vec<AtomicUsize>,
 }
 
 impl Job<'_> {
-    fn work(&self, scratch: usize) {
-        let claim = || Some(self.next.fetch_add(1, SeqCst)).filter(|&task| task < self.tasks);
-        std::iter::from_fn(claim).for_each(|task| (self.f)(task, scratch as *mut u8));
+    /// As in the executor, a thread does its own stretch, and then what the others have left.
+    fn work(&self, thread: usize, scratch: usize) {
+        let threads = self.taken.len();
+        for stretch in (thread..threads).chain(0..thread) {
+            let [start, end] = [stretch, stretch + 1].map(|edge| edge * self.tasks / threads);
+            let claim = || Some(start + self.taken[stretch].fetch_add(1, SeqCst)).filter(|&task| task < end);
+            std::iter::from_fn(claim).for_each(|task| (self.f)(task, scratch as *mut u8));
+        }
     }
 }
 
@@ -23,6 +29,28 @@ pub struct Spinning {
     /// Counts jobs, and the workers' completions of them.
     started: AtomicUsize,
     finished: AtomicUsize,
+}
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Uninitialised memory on huge pages, as the runtime gives to arrays.
+pub struct Memory(Scratch);
+
+impl Memory {
+    pub fn new(bytes: usize) -> Self {
+        let bytes = bytes.next_multiple_of(HUGE_PAGE);
+        let memory = Self(Scratch::new(bytes + HUGE_PAGE));
+        #[cfg(target_os = "linux")]
+        // SAFETY: the advice changes no contents, and the range is within the allocation.
+        unsafe {
+            libc::madvise(memory.as_ptr().cast(), bytes, libc::MADV_HUGEPAGE);
+        }
+        memory
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.as_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE))
+    }
 }
 
 /// Sets the mode in which programs run.
@@ -46,7 +74,7 @@ impl Spinning {
             finished: 0.into(),
         }));
         flush_denormals();
-        for &scratch in &pool.scratch[1..] {
+        for (thread, &scratch) in pool.scratch.iter().enumerate().skip(1) {
             std::thread::spawn(move || {
                 flush_denormals();
                 for seen in 0.. {
@@ -54,7 +82,7 @@ impl Spinning {
                         spin_loop();
                     }
                     // SAFETY: `run` keeps the job alive until every worker has finished it.
-                    unsafe { &*pool.job.load(SeqCst) }.work(scratch);
+                    unsafe { &*pool.job.load(SeqCst) }.work(thread, scratch);
                     pool.finished.fetch_add(1, SeqCst);
                 }
             });
@@ -72,21 +100,21 @@ impl Parallel for Spinning {
         if tasks == 1 {
             return f(0, self.scratch[0] as *mut u8);
         }
-        let mut job = Job { f, tasks, next: 0.into() };
+        let mut job = Job { f, tasks, taken: self.scratch.iter().map(|_| 0.into()).collect() };
         self.job.store((&raw mut job).cast(), SeqCst);
         let jobs = self.started.fetch_add(1, SeqCst) + 1;
-        job.work(self.scratch[0]);
+        job.work(0, self.scratch[0]);
         while self.finished.load(SeqCst) < jobs * (self.threads() - 1) {
             spin_loop();
         }
     }
 }
 
-/// The f32 operations a second of independent fused multiply-adds on every thread; NaN if `isa` has none.
-pub fn fma_peak(isa: Isa, pool: &Spinning) -> f64 {
+/// Runs independent fused multiply-adds on every thread, and counts their f32 operations; NaN if `isa` has none.
+pub fn spin_fma(isa: Isa, pool: &Spinning) -> f64 {
     #[cfg(target_arch = "x86_64")]
     if isa >= Isa::Avx2 {
-        const TRIPS: usize = 200_000;
+        const TRIPS: usize = 50_000;
         macro_rules! spin {
             ($register:literal) => {
                 // SAFETY: the CPU has these registers, and all that the loop changes is declared.
@@ -100,8 +128,8 @@ pub fn fma_peak(isa: Isa, pool: &Spinning) -> f64 {
             };
         }
         let tasks = 8 * pool.threads();
-        let run = || pool.run(tasks, &|_, _| if isa == Isa::Avx512 { spin!("zmm") } else { spin!("ymm") });
-        return (tasks * TRIPS * 12 * if isa == Isa::Avx512 { 32 } else { 16 }) as f64 / crate::time(run);
+        pool.run(tasks, &|_, _| if isa == Isa::Avx512 { spin!("zmm") } else { spin!("ymm") });
+        return (tasks * TRIPS * 12 * if isa == Isa::Avx512 { 32 } else { 16 }) as f64;
     }
     f64::NAN
 }

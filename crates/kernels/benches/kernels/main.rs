@@ -3,20 +3,31 @@
 mod cases;
 mod machine;
 
-use machine::{Spinning, fma_peak};
+use machine::{Memory, Spinning, spin_fma};
 use phlox_kernels::{Env, Isa, Plan, Scratch};
 use std::time::{Duration, Instant};
 
-/// The lower quartile of the times of `f`, in seconds.
-fn time(mut f: impl FnMut()) -> f64 {
-    let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < 9 || start.elapsed() < Duration::from_millis(40) {
-        let before = Instant::now();
-        f();
-        times.push(before.elapsed().as_secs_f64());
+const TURNS: usize = 4;
+/// The last-level cache takes about ten runs to settle.
+const RUNS_PER_TURN: usize = 25;
+
+/// The lower quartile of each one's times, in seconds. They take turns, so that both meet the same noise.
+fn time(runs: [&dyn Fn(); 2]) -> [f64; 2] {
+    let mut times = [Vec::new(), Vec::new()];
+    for turn in 1..=TURNS {
+        for (run, times) in runs.iter().zip(&mut times) {
+            let start = Instant::now();
+            while times.len() < turn * RUNS_PER_TURN || start.elapsed() < Duration::from_millis(10) {
+                let before = Instant::now();
+                run();
+                times.push(before.elapsed().as_secs_f64());
+            }
+        }
     }
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 4]
+    times.map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[times.len() / 4]
+    })
 }
 
 fn main() {
@@ -38,13 +49,14 @@ fn main() {
         }
         let plan = Plan::new(&case.call, isa).expect("the cases are valid");
         let (memory, shared) = (case.buffers(), Scratch::new(plan.shared_scratch()));
-        let buffers: Vec<_> = memory.iter().map(Scratch::as_ptr).collect();
+        let buffers: Vec<_> = memory.iter().map(Memory::as_ptr).collect();
         // SAFETY: the case gives each buffer its size.
-        let seconds = time(|| unsafe { plan.run(&buffers, &Env::new(pool, shared.as_ptr())) });
+        let run = || unsafe { plan.run(&buffers, &Env::new(pool, shared.as_ptr())) };
+        let [seconds, spin_seconds] = time([&run, &|| _ = spin_fma(isa, pool)]);
         let estimate = plan.cost_ns() as f64 * 1e-3 / threads as f64;
         let (rate, scratch) =
             (case.flops / seconds, (plan.shared_scratch() + threads * plan.thread_scratch()) >> 10);
-        let peak = if rate > 0.0 { fma_peak(isa, pool) } else { f64::NAN };
+        let peak = spin_fma(isa, pool) / spin_seconds;
         let share = 100.0 * rate / peak * (case.arrays[0].0.real().bytes().max(4) / 4) as f64;
         let speed = if rate > 0.0 { format!("{:9.0}{share:6.0}%", rate * 1e-9) } else { String::new() };
         println!("{:34}{:10.1}{estimate:10.0}{speed:16}{scratch:13}", case.name, seconds * 1e6);

@@ -3,12 +3,13 @@
 
 use super::gather::Source;
 use super::index::Index;
+use super::tile::LineRun;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-const CAPACITY: usize = 256;
+const CAPACITY: usize = 128;
 /// Hardware prefetching takes over after this many lines of a row.
-const ROW_LINES: usize = 16;
+const ROW_LINES: usize = 64;
 const LINE: usize = 64;
 
 /// Rows of an operand that have yet to be listed.
@@ -21,7 +22,7 @@ pub(super) struct Upcoming<'a> {
 }
 
 pub(super) struct Lines {
-    lines: [MaybeUninit<*const u8>; CAPACITY],
+    lines: [MaybeUninit<LineRun>; CAPACITY],
     len: usize,
 }
 
@@ -32,32 +33,38 @@ impl Lines {
     }
 
     /// Takes up to `rows` rows from `block`, and lists their lines if they are contiguous and there is room.
+    #[inline(always)]
     pub fn add(&mut self, block: &mut Upcoming, rows: usize) {
         let (columns, first, rows) = (block.columns.0, block.rows.1.start, rows.min(block.rows.1.len()));
         block.rows.1.start += rows;
         if rows == 0 || columns.run.stride != 1 || columns.run.len * block.bytes < LINE {
             return;
         }
-        let mut len = self.len;
-        for (start, part) in columns.runs(block.columns.1.clone()) {
-            let (corner, bytes) = (block.source.origin + start, part.len() * block.bytes);
+        let mut list = |offset: isize, elements: usize| {
+            let offset = block.source.origin.offset.wrapping_add(offset);
+            let row = block.source.base.wrapping_offset(offset.wrapping_mul(block.bytes as isize));
+            if let Some(entry) = self.lines.get_mut(self.len) {
+                entry
+                    .write((row, (row.addr() % LINE + elements * block.bytes).div_ceil(LINE).min(ROW_LINES)));
+                self.len += 1;
+            }
+        };
+        let (range, rows) = (&block.columns.1, first..first + rows.min(CAPACITY));
+        if columns.is_linear() && block.rows.0.is_linear() {
+            let stride = block.rows.0.run.stride;
+            return rows.for_each(|row| list(row as isize * stride + range.start as isize, range.len()));
+        }
+        for (start, part) in columns.runs(range.clone()) {
             let mut walk = block.rows.0.walk(first);
-            for _ in 0..rows {
-                let offset = (corner + walk.step()).offset.wrapping_add(part.start as isize);
-                let row = block.source.base.wrapping_offset(offset.wrapping_mul(block.bytes as isize));
-                let count = (row.addr() % LINE + bytes).div_ceil(LINE).min(ROW_LINES).min(CAPACITY - len);
-                for (i, line) in self.lines[len..len + count].iter_mut().enumerate() {
-                    line.write(row.wrapping_add(i * LINE));
-                }
-                len += count;
+            for _ in rows.clone() {
+                list((start + walk.step()).offset.wrapping_add(part.start as isize), part.len());
             }
         }
-        self.len = len;
     }
 
     /// Empties the list, and returns what it held.
     #[inline(always)]
-    pub fn take(&mut self) -> &[*const u8] {
+    pub fn take(&mut self) -> &[LineRun] {
         // SAFETY: the first `len` entries have been written.
         unsafe { std::slice::from_raw_parts(self.lines.as_ptr().cast(), std::mem::take(&mut self.len)) }
     }

@@ -43,6 +43,11 @@ impl Matrix {
         Self { batch, rows, columns, origin: step(&p.origin), bounds, far }
     }
 
+    /// Whether it has no padding, and evenly spaced rows and columns.
+    pub fn is_plain(&self) -> bool {
+        self.bounds == Bounds::NONE && self.rows.is_linear() && self.columns.is_linear()
+    }
+
     /// Whether copying goes faster down the columns than along the rows.
     fn is_column_major(&self) -> bool {
         let cost = |index: &Index| {
@@ -123,7 +128,7 @@ impl Blocked {
             (_, Access::InPlace) if far_rows && k * n * word > 2 * BLOCK_BYTES => 32,
             (_, Access::Columns) if m <= FEW_ROWS => 512 / word,
             (Access::Columns | Access::Clipped, _) => 2048 / word,
-            (Access::InPlace, _) => 4096 / word,
+            (Access::InPlace, _) => (8192 / word).min(1024),
             _ => 2560 / word,
         };
         let in_segments =
@@ -134,8 +139,13 @@ impl Blocked {
         let words = words.div_ceil(words.div_ceil(most_words));
         let words = if words * group < k { words.next_multiple_of(16) } else { words };
         let depth = words * group;
-        // A copy that serves few rows should not leave the level-1 cache.
-        let block_bytes = if m <= FEW_ROWS && b_access == Access::Columns { 16 << 10 } else { BLOCK_BYTES };
+        let block_bytes = match (a_access, b_access) {
+            // A copy that serves few rows should not leave the level-1 cache.
+            (_, Access::Columns) if m <= FEW_ROWS => 16 << 10,
+            // Each block of `b` means converting all of `a` again.
+            (Access::Rows | Access::Columns, _) if a.far => 2 * BLOCK_BYTES,
+            _ => BLOCK_BYTES,
+        };
         let width = (block_bytes / (words * word))
             .saturating_sub(tiles.width() / 2)
             .max(1)
@@ -229,8 +239,7 @@ fn a_access(a: &Matrix, arithmetic: &Arithmetic) -> Access {
 }
 
 fn b_access(b: &Matrix, arithmetic: &Arithmetic, m: usize) -> Access {
-    let plain = b.bounds == Bounds::NONE && b.rows.is_linear() && b.columns.is_linear();
-    if plain && arithmetic.b.verbatim && arithmetic.group == 1 && b.columns.run.stride == 1 {
+    if b.is_plain() && arithmetic.b.verbatim && arithmetic.group == 1 && b.columns.run.stride == 1 {
         let row_bytes = b.rows.run.stride.unsigned_abs() * arithmetic.b.bytes;
         let already_packed = row_bytes <= 256 && row_bytes.is_multiple_of(64);
         return if m <= FEW_ROWS || already_packed { Access::InPlace } else { Access::Rows };

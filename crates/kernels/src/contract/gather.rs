@@ -1,9 +1,11 @@
 //! Copying a block of an operand into scratch memory, with its padding, and converting its type.
 
 use super::index::{Bounds, Index, Point};
+use super::tile::Panels;
 use crate::Isa;
 use crate::isa::{prefetch, with_isa};
 use crate::number::Cast;
+use crate::tasks::chunks;
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -169,7 +171,9 @@ unsafe fn convert<S: Cast<D>, D: Copy>(from: *const S, stride: isize, to: *mut D
     }
     // SAFETY: the caller's rows hold `len` elements.
     unsafe {
-        if stride == 1 {
+        if stride == 1 && size_of::<S>() < 4 && len >= 64 {
+            (0..len).step_by(64).for_each(|at| block::<64, _, _>(at.min(len - 64), from, to));
+        } else if stride == 1 {
             cover!(len, block(from, to));
         } else {
             (0..len).for_each(|i| to.add(i).write(from.offset(i as isize * stride).read().cast()));
@@ -203,33 +207,54 @@ pub(crate) unsafe fn scatter<S: Cast<D>, D: Copy>(
     }
 }
 
-/// Makes `columns` 32-bit words, each from one element of every row at `from`. The rows are `step` elements apart.
+/// Makes `words` rows of 32-bit words in panels, each word from one column of neighbouring rows at `from`.
 ///
 /// # Safety
-/// The CPU must have `isa`, and there must be as many rows as a word has elements.
+/// The CPU must have `isa`. The rows are `step` elements apart, and both sides are padded to whole vectors.
 pub(crate) unsafe fn interleave<T: Copy + Into<u32>>(
     isa: Isa,
     from: *const T,
-    step: usize,
-    to: *mut u32,
-    columns: usize,
+    step: isize,
+    to: Panels,
+    words: usize,
 ) {
-    // SAFETY: the caller's promise. Rows and words are padded to multiples of eight.
+    #[inline(always)]
+    unsafe fn rows<T: Copy + Into<u32>, const N: usize>(
+        mut from: *const T,
+        step: isize,
+        to: Panels,
+        words: usize,
+    ) {
+        let (group, width) = (4 / size_of::<T>(), to.row_step as usize / 4);
+        for row in 0..words {
+            let mut panel = to.first.wrapping_offset(row as isize * to.row_step).cast::<u32>().cast_mut();
+            for columns in chunks(0..to.columns, width) {
+                for at in columns.clone().step_by(N) {
+                    let mut words = [0u32; N];
+                    for part in 0..group {
+                        let from = from.wrapping_offset(part as isize * step).wrapping_add(at);
+                        prefetch(from.wrapping_offset(step.wrapping_mul(2 * PREFETCH_ROWS)));
+                        // SAFETY: the caller's promise.
+                        for (word, value) in words.iter_mut().zip(unsafe { from.cast::<[T; N]>().read() }) {
+                            *word |= value.into() << (8 * size_of::<T>() * part);
+                        }
+                    }
+                    // SAFETY: the caller's promise.
+                    unsafe { panel.add(at - columns.start).cast::<[u32; N]>().write(words) };
+                }
+                panel = panel.wrapping_byte_add(to.panel_step);
+            }
+            from = from.wrapping_offset(group as isize * step);
+        }
+    }
+    // SAFETY: the caller's promise.
     unsafe {
         with_isa(
             isa,
             #[inline(always)]
-            |_| {
-                for at in (0..columns).step_by(8) {
-                    let mut words = [0u32; 8];
-                    for row in 0..4 / size_of::<T>() {
-                        let values = from.add(row * step + at).cast::<[T; 8]>().read();
-                        for (word, value) in words.iter_mut().zip(values) {
-                            *word |= value.into() << (8 * size_of::<T>() * row);
-                        }
-                    }
-                    to.add(at).cast::<[u32; 8]>().write(words);
-                }
+            |isa| match isa {
+                Isa::Avx512 => rows::<T, 16>(from, step, to, words),
+                _ => rows::<T, 8>(from, step, to, words),
             },
         );
     }

@@ -29,12 +29,12 @@ pub(crate) fn plan_gemm(spec: &Gemm, isa: Isa) -> Result<Box<dyn Kernel>> {
     let [batch, m, n, k] =
         [&spec.batch, &spec.m, &spec.n, &spec.k].map(|axes| axes.iter().map(Axis::from).collect());
     let origin = Axis::new(1, spec.a_offset as isize, spec.b_offset as isize, 0);
-    Ok(plan(vec![Problem { batch, m, n, k, origin, ..Problem::scalar(spec.types) }], spec.types, isa))
+    Ok(plan(vec![Problem { batch, m, n, k, origin, ..Problem::scalar(spec.types) }], isa))
 }
 
 pub(crate) fn plan_conv(spec: &Conv, isa: Isa) -> Result<Box<dyn Kernel>> {
     check_types(spec.types)?;
-    Ok(plan(conv::problems(spec)?, spec.types, isa))
+    Ok(plan(conv::problems(spec)?, isa))
 }
 
 fn check_types(GemmTypes { a, b, c }: GemmTypes) -> Result<()> {
@@ -44,14 +44,11 @@ fn check_types(GemmTypes { a, b, c }: GemmTypes) -> Result<()> {
     Err(Error::unimplemented(format!("a contraction of {} and {} into {}", a.name(), b.name(), c.name())))
 }
 
-fn plan(mut problems: Vec<Problem>, types: GemmTypes, isa: Isa) -> Box<dyn Kernel> {
+fn plan(mut problems: Vec<Problem>, isa: Isa) -> Box<dyn Kernel> {
     problems.retain(|p| p.outputs() > 0);
     problems.iter_mut().for_each(Problem::tidy);
-    let parts = |flushing| problems.iter().map(|p| Part::new(p, isa, flushing)).collect();
-    let group = |flushing| Arithmetic::new(types, isa, flushing).group;
     Box::new(Contraction {
-        parts: parts(false),
-        flushing_parts: (group(true) != group(false)).then(|| parts(true)),
+        parts: problems.iter().map(|p| Part::new(p, isa, flushes_denormals())).collect(),
         outputs: problems.iter().map(Problem::outputs).sum(),
     })
 }
@@ -101,24 +98,22 @@ impl Part {
 
 struct Contraction {
     parts: Vec<Part>,
-    /// Faster plans, for threads that flush denormals.
-    flushing_parts: Option<Vec<Part>>,
     outputs: usize,
 }
 
 impl Kernel for Contraction {
     fn needs(&self) -> Needs {
-        let all = || self.parts.iter().chain(self.flushing_parts.iter().flatten()).map(Part::needs);
+        let all = || self.parts.iter().map(Part::needs);
         Needs {
             shared_scratch: all().map(|needs| needs.shared_scratch).max().unwrap_or(0),
             thread_scratch: all().map(|needs| needs.thread_scratch).max().unwrap_or(0),
-            cost_ns: self.parts.iter().map(|part| part.needs().cost_ns).sum(),
+            cost_ns: all().map(|needs| needs.cost_ns).sum(),
         }
     }
 
     unsafe fn run(&self, buffers: &[*mut u8], env: &Env) {
         let arrays = Arrays::new(buffers[0], buffers[1], buffers[2]);
-        let parts = self.flushing_parts.as_ref().filter(|_| flushes_denormals()).unwrap_or(&self.parts);
+        let parts = &self.parts;
         let early = env.epilogue.filter(|e| parts.iter().all(|part| part.finishes_in(e.grain.max(1))));
         let inner = &Env { epilogue: early, ..*env };
         for part in parts {

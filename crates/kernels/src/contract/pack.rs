@@ -2,7 +2,6 @@
 
 use super::blocked::{Access, BAND, Blocked, TURN_WORDS};
 use super::gather::{Block, ONE_PANEL, Source, interleave};
-use super::index::Bounds;
 use super::tile::{MAX_ROWS, Panels, Segment, Strip};
 use crate::tasks::chunks;
 use crate::transpose::transpose_matrix;
@@ -73,11 +72,13 @@ impl Blocked {
         scratch: *mut u8,
     ) {
         let (word, group, b) = (self.arithmetic.tiles.word, self.arithmetic.group, &self.b);
-        let plain = b.bounds == Bounds::NONE && b.rows.is_linear() && b.columns.is_linear();
         let row_bytes = (width * word) as isize;
         // SAFETY: the panel has a row for each word, and the turning area holds `TURN_WORDS` of each column.
         unsafe {
-            if plain && self.arithmetic.b.verbatim && b.rows.run.stride == 1 && k.len().is_multiple_of(group)
+            if b.is_plain()
+                && self.arithmetic.b.verbatim
+                && b.rows.run.stride == 1
+                && k.len().is_multiple_of(group)
             {
                 let from =
                     (self.corner(source, &k, &n), b.columns.run.stride * self.arithmetic.b.bytes as isize);
@@ -110,29 +111,31 @@ impl Blocked {
         panels: Panels,
         scratch: *mut u8,
     ) {
-        let (group, width) = (self.arithmetic.group, panels.row_step as usize / 4);
+        let (group, b) = (self.arithmetic.group, &self.b);
         let padded = n.len().next_multiple_of(self.arithmetic.tiles.lanes);
         // SAFETY: the turning area holds eight rows of words, and each panel a row for each word.
         unsafe {
+            let pack = |from: *const u8, step: isize, row: usize, words: usize| {
+                let to = Panels { first: panels.first.offset(row as isize * panels.row_step), ..panels };
+                match group {
+                    2 => interleave(self.isa, from.cast::<u16>(), step, to, words),
+                    _ => interleave(self.isa, from, step, to, words),
+                }
+            };
+            let whole = padded == n.len() && k.len().is_multiple_of(group);
+            if whole && b.is_plain() && self.arithmetic.b.verbatim && b.columns.run.stride == 1 {
+                return pack(self.corner(source, &k, &n), b.rows.run.stride, 0, k.len() / group);
+            }
             let turn = scratch.add(self.areas.turn);
             for (i, k) in chunks(k, 8 * group).enumerate() {
                 let words = k.len().div_ceil(group);
                 if words * group > k.len() || padded > n.len() {
                     turn.write_bytes(0, words * padded * 4);
                 }
-                let (rows, columns) = ((&self.b.rows, k), (&self.b.columns, n.clone()));
+                let (rows, columns) = ((&b.rows, k), (&b.columns, n.clone()));
                 let block = Block { source, rows, columns, to: turn, row_step: padded, panels: ONE_PANEL };
                 (self.arithmetic.b.gather)(self.isa, &block);
-                for (panel, n) in chunks(0..padded, width).enumerate() {
-                    for row in 0..words {
-                        let to = panels.first.add(panel * panels.panel_step).cast::<u32>().cast_mut();
-                        let (to, at) = (to.add((8 * i + row) * width), row * group * padded + n.start);
-                        match group {
-                            2 => interleave(self.isa, turn.cast::<u16>().add(at), padded, to, n.len()),
-                            _ => interleave(self.isa, turn.add(at), padded, to, n.len()),
-                        }
-                    }
-                }
+                pack(turn, padded as isize, 8 * i, words);
             }
         }
     }

@@ -58,20 +58,31 @@ impl Task<'_> {
         start..self.k.end.min(start + self.plan.depth)
     }
 
-    /// What the block after `k` reads, if the task is part of a weight gradient. That reads both operands in
-    /// place and only once, so its first strip would otherwise wait for all of the memory.
-    fn upcoming(&self, k: &Range<usize>) -> Option<[Upcoming<'_>; 2]> {
-        let Blocked { a, b, a_access, arithmetic, .. } = self.plan;
-        let (k, bytes) = (self.depth_from(k.end), arithmetic.a.bytes);
+    /// What the block after `k` will read from memory before it can start. That is `b` if it is packed, and both
+    /// operands of a weight gradient, which reads them in place and only once.
+    fn upcoming(&self, k: &Range<usize>) -> [Option<Upcoming<'_>>; 2] {
+        let Blocked { a, b, a_access, b_access, arithmetic, .. } = self.plan;
+        let (mut k, mut n) = (self.depth_from(k.end), self.n.clone());
+        let gradient = *a_access == Access::Clipped && !k.is_empty();
         // The bands overlap in memory, so the last one stands for all.
         let band = self.m.end.saturating_sub(a.rows.alike).max(self.m.start)..self.m.end;
-        (*a_access == Access::Clipped && !k.is_empty()).then(|| {
-            let columns = (&b.columns, self.n.clone());
-            [
-                Upcoming { source: self.a, bytes, rows: (&a.columns, k.clone()), columns: (&a.rows, band) },
-                Upcoming { source: self.b, bytes: arithmetic.b.bytes, rows: (&b.rows, k), columns },
-            ]
-        })
+        let of_a = gradient.then(|| Upcoming {
+            source: self.a,
+            bytes: arithmetic.a.bytes,
+            rows: (&a.columns, k.clone()),
+            columns: (&a.rows, band),
+        });
+        if k.is_empty() {
+            // A thread's next task is usually the next columns.
+            (k, n) = (self.depth_from(self.k.start), n.end..b.columns.len.min(n.end + n.len()));
+        }
+        let of_b = (gradient || b.far && *b_access != Access::InPlace && !n.is_empty()).then(|| {
+            let (rows, columns) = ((&b.rows, k), (&b.columns, n));
+            let (rows, columns) =
+                if *b_access == Access::Columns { (columns, rows) } else { (rows, columns) };
+            Upcoming { source: self.b, bytes: arithmetic.b.bytes, rows, columns }
+        });
+        [of_a, of_b]
     }
 
     /// Lists where a row has terms `k`, leaving out the padding if the row's place is given.
@@ -146,7 +157,9 @@ impl Task<'_> {
             self.list_segments(&k, None, &mut in_place);
         }
         let (mut a_rows, mut c_rows) = (plan.a.rows.walk(self.m.start), plan.c.rows.walk(self.m.start));
-        let (mut lines, mut upcoming) = (Lines::new(), self.upcoming(&k));
+        let (mut lines, strips) = (Lines::new(), self.m.len().div_ceil(height).max(1));
+        let mut upcoming =
+            self.upcoming(&k).map(|block| block.map(|block| (block.rows.1.len().div_ceil(strips), block)));
         let (mut row, mut band, mut finished) = (self.m.start, self.m.start..self.m.start, 0..0);
         let (mut a, mut c, mut offsets) = ([self.a.base; MAX_ROWS], [self.c; MAX_ROWS], [0; MAX_ROWS]);
         // SAFETY: `a` is read in place only within its bounds. Everything else is in the areas that the plan
@@ -186,8 +199,14 @@ impl Task<'_> {
                     a[rows] = a[0];
                 }
                 self.locate_sums(&mut c_rows, row, &mut offsets[..rows], &mut c);
-                for block in upcoming.iter_mut().flatten() {
-                    lines.add(block, (k.len() * rows).div_ceil(self.m.len()));
+                if plan.a.far && matches!(access, Access::InPlace | Access::Rows) {
+                    let (rows, columns) =
+                        ((&plan.a.rows, row + rows..self.m.end), (&plan.a.columns, k.clone()));
+                    let bytes = plan.arithmetic.a.bytes;
+                    lines.add(&mut Upcoming { source: self.a, bytes, rows, columns }, height);
+                }
+                for (rows_per_strip, block) in upcoming.iter_mut().flatten() {
+                    lines.add(block, *rows_per_strip);
                 }
                 let (accumulate, ahead) = (k.start > self.k.start, Cell::new(lines.take()));
                 tiles.multiply(

@@ -11,6 +11,8 @@ use std::marker::PhantomData;
 
 /// The most rows that any microkernel takes.
 pub(crate) const MAX_ROWS: usize = 8;
+/// The steps that cover a fetch from the level-2 cache.
+const LAST_WORDS: usize = 24;
 
 /// A stretch of the sum along which the words of `a` are evenly spaced.
 #[derive(Clone, Copy)]
@@ -21,6 +23,9 @@ pub(crate) struct Segment {
     pub b_row: usize,
     pub words: usize,
 }
+
+/// A cache line, and how many lines from there on.
+pub(crate) type LineRun = (*const u8, usize);
 
 /// A few rows of `a` and of `c`.
 pub(crate) struct Strip<'a> {
@@ -36,7 +41,7 @@ pub(crate) struct Strip<'a> {
     /// Null, or a row at which the sums start, padded to whole vectors.
     pub start: *const u8,
     /// Cache lines that have yet to be prefetched.
-    pub ahead: Cell<&'a [*const u8]>,
+    pub ahead: Cell<&'a [LineRun]>,
 }
 
 impl<'a> Strip<'a> {
@@ -153,9 +158,12 @@ pub(crate) unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
         if !strip.start.is_null() {
             sums = [load(strip.start.add(column)); ROWS];
         }
-        for c in &strip.c[..ROWS] {
-            (0..VECTORS).for_each(|v| prefetch(c.wrapping_add(column + v * bytes)));
-        }
+        let prefetch_output = || {
+            for c in &strip.c[..ROWS] {
+                (0..VECTORS).for_each(|v| prefetch(c.wrapping_add(column + v * bytes)));
+            }
+        };
+        prefetch_output();
         let (a, a_step) = (*strip.a, strip.a_step);
         for segment in strip.segments {
             let (mut at, mut b) = (segment.offset, panel.wrapping_offset(segment.b_row as isize * b_step));
@@ -175,12 +183,25 @@ pub(crate) unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
             let mut words = segment.words;
             // Steps of smaller tiles are too short to hide a prefetch in.
             if ROWS * VECTORS >= 8 {
-                let (now, later) = strip.ahead.get().split_at(strip.ahead.get().len().min(words));
-                strip.ahead.set(later);
-                words -= now.len();
-                for &line in now {
-                    V::prefetch_far(line);
-                    step!();
+                let mut ahead = strip.ahead.get();
+                while let [(first, lines), later @ ..] = ahead
+                    && words > 0
+                {
+                    let lines = words.min(*lines);
+                    for line in 0..lines {
+                        V::prefetch_far(first.wrapping_add(64 * line));
+                        step!();
+                    }
+                    (ahead, words) = (later, words - lines);
+                }
+                strip.ahead.set(ahead);
+                // By now `b` has pushed the output out of the level-1 cache.
+                if words > 4 * LAST_WORDS {
+                    for _ in LAST_WORDS..words {
+                        step!();
+                    }
+                    words = LAST_WORDS;
+                    prefetch_output();
                 }
             }
             for _ in 0..words {

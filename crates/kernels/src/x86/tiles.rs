@@ -199,12 +199,12 @@ vectors! {
     "avx2,fma", __m256i, [1: 2 4 6 8, 2: 2 4 6];
     F32x8: [f32; 8] in __m256, _mm256_add_ps, |a, b, sum| _mm256_fmadd_ps(a, b, sum);
     F64x4: [f64; 4] in __m256d, _mm256_add_pd, |a, b, sum| _mm256_fmadd_pd(a, b, sum);
+    Pairs8: [i32; 8] in __m256i, _mm256_add_epi32, |a, b, sum| _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
 }
 
 vectors! {
     "avx2,fma", __m256i, [1: 2 4, 2: 2 4];
     I32x8: [i32; 8] in __m256i, _mm256_add_epi32, |a, b, sum| _mm256_add_epi32(sum, _mm256_mullo_epi32(a, b));
-    Pairs8: [i32; 8] in __m256i, _mm256_add_epi32, |a, b, sum| _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
     C64x4: [f64; 4] in __m256, _mm256_add_ps, |a, b, sum| {
         let signs = _mm256_setr_ps(-0.0, 0.0, -0.0, 0.0, -0.0, 0.0, -0.0, 0.0);
         let turned = _mm256_xor_ps(_mm256_permute_ps::<0xb1>(b), signs);
