@@ -3,7 +3,7 @@
 use crate::loader::Code;
 use crate::program::{self, Buffer, BufferId, Host, KernelId, Pipeline, Program, Work};
 use crate::schedule::Graph;
-use phlox_kernels::{Call, Isa, Plan};
+use phlox_kernels::{Call, FloatMode, Isa, Plan};
 use phlox_shape::{Error, ErrorKind, Result};
 use std::sync::Arc;
 
@@ -39,12 +39,28 @@ pub(crate) struct Step {
 
 /// [`Work`], with everything looked up.
 pub(crate) enum Task {
-    Pipeline(Pipeline),
+    /// With the plan of each of its products.
+    Pipeline(Pipeline, Vec<Plan>),
     Library(Box<(program::Library, Plan)>),
-    Copy { from: BufferId, to: BufferId },
-    While { condition: Block, predicate: BufferId, body: Block, swaps: Vec<(BufferId, BufferId)> },
-    Conditional { selector: BufferId, branches: Vec<Block> },
-    Compiled { kernel: KernelId, buffers: Vec<BufferId>, callouts: Vec<Step> },
+    Copy {
+        from: BufferId,
+        to: BufferId,
+    },
+    While {
+        condition: Block,
+        predicate: BufferId,
+        body: Block,
+        swaps: Vec<(BufferId, BufferId)>,
+    },
+    Conditional {
+        selector: BufferId,
+        branches: Vec<Block>,
+    },
+    Compiled {
+        kernel: KernelId,
+        buffers: Vec<BufferId>,
+        callouts: Vec<Step>,
+    },
     Host(usize),
 }
 
@@ -58,6 +74,7 @@ struct Preparation<'a> {
 
 fn kind(work: &Work) -> &'static str {
     match work {
+        Work::Pipeline(pipeline) if !pipeline.products.is_empty() => "gemm pipeline",
         Work::Pipeline(pipeline) if pipeline.stages.len() > 1 => "pipeline",
         Work::Pipeline(_) => "kernel",
         Work::Library(library) => match library.call {
@@ -92,8 +109,11 @@ impl Preparation<'_> {
         self.steps += 1;
         let task = match &step.work {
             Work::Pipeline(pipeline) => {
-                self.thread_scratch = self.thread_scratch.max(pipeline.scratch_bytes);
-                Task::Pipeline(pipeline.clone())
+                let plan = |x: &program::Product| Plan::new(&Call::Gemm(x.block.clone()), self.program.isa);
+                let plans = pipeline.products.iter().map(plan).collect::<Result<Vec<_>>>()?;
+                let packing = plans.iter().map(Plan::scratch_alone).max().unwrap_or(0);
+                self.thread_scratch = self.thread_scratch.max(pipeline.scratch_bytes + packing);
+                Task::Pipeline(pipeline.clone(), plans)
             }
             Work::Library(library) => {
                 let plan = Plan::new(&library.call, self.program.isa)?;
@@ -150,6 +170,7 @@ impl Loaded {
                 format!("the program needs {:?}, which this CPU lacks", program.isa),
             ));
         }
+        let _mode = FloatMode::enter(program.keep_denormals);
         let mut preparation =
             Preparation { program, hosts: Vec::new(), host_origins: Vec::new(), steps: 0, thread_scratch: 0 };
         let entry = preparation.block(&program.entry)?;

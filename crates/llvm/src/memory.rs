@@ -111,6 +111,13 @@ impl<'c> Translator<'_, 'c> {
             .set_alignment(ty.kind.bytes() as u32)?)
     }
 
+    pub fn prefetch(&self, base: Value, bytes: Value) -> Result<()> {
+        let line = self.element(Kind::I8, self.get(base)?, self.get(bytes)?);
+        // To be read, into the second-level cache, as data.
+        let [access, level, cache] = [0, 2, 1].map(|x| self.context.i32_type().const_int(x, false).into());
+        self.call_intrinsic("llvm.prefetch", &[line.get_type()], &[line, access, level, cache]).map(drop)
+    }
+
     pub fn copy(&self, to: Value, from: Value, bytes: usize) -> Result<()> {
         let (to, from) = (self.get(to)?.into_pointer_value(), self.get(from)?.into_pointer_value());
         self.builder.build_memcpy(to, 1, from, 1, self.context.i64_type().const_int(bytes as u64, false))?;

@@ -191,6 +191,7 @@ impl<'c> Translator<'_, 'c> {
             )?,
             Inst::Math { name, ref args, rarely } => self.math(name, args, rarely, ty)?,
             Inst::Load(access, _) => self.load(access, ty)?,
+            Inst::Prefetch(base, bytes) => return self.prefetch(base, bytes).map(|()| None),
             Inst::Store(access, value) => return self.store(access, value).map(|()| None),
             Inst::Copy(to, from, bytes) => return self.copy(to, from, bytes).map(|()| None),
             Inst::For(ref repeat) => return self.counted_loop(repeat).map(|()| None),

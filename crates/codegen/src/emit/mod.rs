@@ -12,7 +12,7 @@ mod schedule;
 mod walk;
 
 pub(crate) use index::gcd;
-pub(crate) use nest::{Form, Stage};
+pub(crate) use nest::{Form, Stage, Stream};
 pub(crate) use reduce::{is_unrolled, monoid};
 pub(crate) use schedule::{Placement, Plan};
 
@@ -34,6 +34,8 @@ struct Emitter<'a, 'b> {
     b: &'b Builder,
     /// The address of each parameter.
     inputs: &'a [Val<'b>],
+    /// The arrays to prefetch, with their addresses.
+    streams: Vec<(Val<'b>, Stream)>,
     schedule: Schedule,
     indices: Indices<'b>,
     known: FxHashMap<(InstrId, Index), Elements<'b>>,
@@ -51,7 +53,18 @@ impl<'a, 'b> Emitter<'a, 'b> {
         schedule: Schedule,
     ) -> Self {
         let (indices, known) = (Indices::new(b), FxHashMap::default());
-        Self { module, body, b, inputs, schedule, indices, known, breaks: Vec::new(), failure: None }
+        Self {
+            module,
+            body,
+            b,
+            inputs,
+            streams: Vec::new(),
+            schedule,
+            indices,
+            known,
+            breaks: Vec::new(),
+            failure: None,
+        }
     }
 
     fn shape(&self, id: InstrId) -> &'a ArrayShape {

@@ -7,6 +7,14 @@ use crate::kir::{Kind, Val};
 use phlox_hlo::{Gather, IndexingDims, InstrId, Instruction, Op};
 use phlox_shape::{ArrayShape, ElementType};
 
+/// The sizes and strides of the dimensions that are not `named`, and then of those that are.
+pub(super) fn split_axes(shape: &ArrayShape, named: &[usize]) -> [(Vec<usize>, Vec<i64>); 2] {
+    [false, true].map(|wanted| {
+        let all = shape.dims().iter().copied().zip(strides(shape)).enumerate();
+        all.filter(|(dim, _)| named.contains(dim) == wanted).map(|(_, axis)| axis).unzip()
+    })
+}
+
 pub(super) fn strides(shape: &ArrayShape) -> Vec<i64> {
     shape.strides().into_iter().map(|stride| stride as i64).collect()
 }

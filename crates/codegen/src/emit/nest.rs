@@ -1,6 +1,12 @@
 //! The loop nests of a stage: what they walk over, and where they store.
 
-use super::{Emitter, index::Index, movement::strides, reduce::results, walk::State};
+use super::{
+    Emitter,
+    index::Index,
+    movement::{split_axes, strides},
+    reduce::results,
+    walk::State,
+};
 use crate::array;
 use crate::kir::Val;
 use phlox_hlo::{Computation, InstrId, Op, Scatter};
@@ -23,6 +29,14 @@ pub(crate) enum Form {
 pub(crate) struct Stage {
     pub body: Computation,
     pub form: Form,
+}
+
+/// An array with as many elements as a stage has positions, which the stage prefetches for the stages around it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Stream {
+    pub element_bytes: usize,
+    /// How many elements ahead of the stage's own position.
+    pub distance: usize,
 }
 
 impl Stage {
@@ -116,7 +130,13 @@ impl<'a, 'b> Emitter<'a, 'b> {
             let own_before = |edge: Val<'b>| edge.udiv(row) * own + (edge.urem(row) - offset).max(0).min(own);
             range = range.map(|(start, end)| (own_before(start), own_before(end)));
         }
-        let visit = &mut |e: &mut Self, first, count, state| {
+        let visit = &mut |e: &mut Self, first: Index, count, state| {
+            for (base, Stream { element_bytes, distance }) in e.streams.clone() {
+                let start = e.indices.parts(&first).uniform * element_bytes as i64;
+                for line in (0..count * element_bytes).step_by(64) {
+                    e.b.prefetch(base, start + (distance * element_bytes + line) as i64);
+                }
+            }
             let at = e.indices.run(first, count);
             let (to, values) = match stage.form {
                 Form::Update => {
@@ -155,11 +175,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let (b, numbers, count) = (self.b, &scatter.dims, outputs.len());
         let (targets, indices, updates) = (&operands[..count], operands[count], &operands[count + 1..]);
         let (target, update) = (self.shape(targets[0]), self.shape(updates[0]));
-        let axes = |wanted: bool| -> (Vec<usize>, Vec<i64>) {
-            let all = update.dims().iter().copied().zip(strides(update)).enumerate();
-            all.filter(|(dim, _)| numbers.window.contains(dim) == wanted).map(|(_, axis)| axis).unzip()
-        };
-        let (batch, window) = (axes(false), axes(true));
+        let [batch, window] = split_axes(update, &numbers.window);
         let (mut extents, mut steps) = (vec![1; target.rank()], Vec::new());
         for (&size, dim) in window.0.iter().zip(numbers.operand_window(target.rank())) {
             extents[dim] = size;

@@ -3,7 +3,7 @@
 use super::{
     Elements, Emitter,
     index::Index,
-    movement::{Placed, strides},
+    movement::{Placed, split_axes},
     walk::{State, Tiling},
 };
 use crate::array;
@@ -188,11 +188,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let (body, instruction) = (self.body, &self.body[id]);
         let Op::Reduce { dims: reduced, reducer } = &instruction.op else { return Elements::new() };
         let (input, length) = (self.shape(instruction.operands[0]), length(body, instruction));
-        let axes = |wanted: bool| -> (Vec<usize>, Vec<i64>) {
-            let all = input.dims().iter().copied().zip(strides(input)).enumerate();
-            all.filter(|(dim, _)| reduced.contains(dim) == wanted).map(|(_, axis)| axis).unzip()
-        };
-        let (kept, reduced) = (axes(false), axes(true));
+        let [kept, reduced] = split_axes(input, reduced);
         let position = |e: &mut Self, result: &Index, step: &Index| {
             let sum = e.view(result, &kept.0, &kept.1) + e.view(step, &reduced.0, &reduced.1);
             e.indices.recombine(sum)

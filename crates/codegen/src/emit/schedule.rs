@@ -4,7 +4,7 @@
 //! became a gather, a value that left the loop, a division that did not cancel.
 
 use super::{
-    Emitter, Form, Stage, gcd, reduce,
+    Emitter, Form, Stage, Stream, gcd, reduce,
     walk::{Tiling, Unrolled},
 };
 use crate::kir::{Builder, Val};
@@ -99,6 +99,7 @@ impl Plan {
         if tiling.splits_rows(size) { tiling.lanes } else { tiling.row }
     }
 
+    /// The `streams` are the kernel's buffers after the stage's own.
     pub fn emit<'b>(
         &self,
         module: &Module,
@@ -106,10 +107,15 @@ impl Plan {
         b: &'b Builder,
         buffers: &[Val<'b>],
         range: Option<(Val<'b>, Val<'b>)>,
+        streams: &[Stream],
     ) {
         let (inputs, outputs) = buffers.split_at(stage.body.parameters().len());
         for (nest, &(size, schedule)) in self.nests.iter().enumerate() {
-            Emitter::new(module, &stage.body, b, inputs, schedule).nest(stage, (nest, size), outputs, range);
+            let mut emitter = Emitter::new(module, &stage.body, b, inputs, schedule);
+            emitter
+                .streams
+                .extend((buffers.len()..).zip(streams).map(|(number, &stream)| (b.buffer(number), stream)));
+            emitter.nest(stage, (nest, size), outputs, range);
         }
     }
 }

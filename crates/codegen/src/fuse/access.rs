@@ -34,6 +34,12 @@ impl Access {
             return self;
         }
         let source = array(&computation[instruction.operands[operand]].shape);
+        // A gather of single elements reads each index where it writes that element.
+        if matches!((op, operand), (Op::Gather(gather), 1) if gather.slice_sizes.iter().all(|&size| size == 1))
+            && source.elements() == result.elements()
+        {
+            return self;
+        }
         let leading = |same: &dyn Fn(usize) -> bool| {
             (0..source.rank()).take_while(|&dim| same(dim)).map(|dim| source.dims()[dim]).product()
         };

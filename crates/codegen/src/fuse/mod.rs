@@ -8,6 +8,7 @@ mod extract;
 mod graph;
 mod groups;
 mod merge;
+mod products;
 mod step;
 
 pub(crate) use access::own_cost;
@@ -16,7 +17,7 @@ use crate::emit::{Form, Stage};
 use crate::prepare;
 use phlox_hlo::{Computation, ComputationId, Info, InstrId, Module, Op};
 use phlox_kernels::{Call, Isa};
-use phlox_shape::{Result, Shape};
+use phlox_shape::{ArrayShape, Result, Shape};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub struct Fused {
 /// Why an array is in memory, and why its step stops there.
 struct Decision {
     info: Arc<Info>,
+    op: &'static str,
     shape: Shape,
     stored: &'static str,
     apart: Option<&'static str>,
@@ -55,10 +57,14 @@ pub(crate) struct Recipe {
     pub library: Option<LibraryUse>,
     /// Each stage's place in [`Fused::stages`], and its parameters followed by its results.
     pub stages: Vec<(usize, Vec<Slot>)>,
+    /// The matrix products among the stages. With any, each of `rows` is a whole block.
+    pub products: Vec<ProductUse>,
     /// The independent rows that the stages share; 0 for a stage by itself.
     pub rows: usize,
     /// The bytes that all stages touch for each row.
     pub row_bytes: usize,
+    /// The operands and results that the stages walk by rows, and that are too large to stay in cache.
+    pub large: Vec<(Slot, ArrayShape)>,
     /// The full size of each window.
     pub windows: Vec<usize>,
 }
@@ -71,6 +77,15 @@ pub(crate) struct LibraryUse {
     pub cost_ns: u64,
     /// The size of its first result.
     pub elements: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct ProductUse {
+    /// How many stages come before it.
+    pub place: usize,
+    pub blocks: products::Blocks,
+    pub slots: Vec<Slot>,
+    pub cost_ns: u64,
 }
 
 /// A computation without its names.
@@ -125,6 +140,7 @@ impl Fused {
                     let anchor = &computation[group.anchor];
                     Decision {
                         info: anchor.info.clone(),
+                        op: anchor.op.name(),
                         shape: anchor.shape.clone(),
                         stored: group.why_stored,
                         apart: group.why_apart,
@@ -139,10 +155,11 @@ impl Fused {
 
     /// A line for each kernel and library call, which says why fusion stopped there.
     pub fn explain(&self) -> String {
-        let line = |Decision { info, shape, stored, apart }: &Decision| {
+        let line = |Decision { info, op, shape, stored, apart }: &Decision| {
             let apart =
                 apart.map(|why| format!("; its reader is another step because {why}")).unwrap_or_default();
-            format!("{} {shape}: stored because {stored}{apart}\n", info.name.escape_debug())
+            let name = if info.name.is_empty() { *op } else { &info.name };
+            format!("{} {shape}: stored because {stored}{apart}\n", name.escape_debug())
         };
         self.decisions.iter().map(line).collect()
     }

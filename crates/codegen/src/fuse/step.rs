@@ -3,7 +3,7 @@
 use super::extract::{Region, extract};
 use super::groups::{Group, Kind};
 use super::merge::Cluster;
-use super::{LibraryUse, Recipe, Slot, Stages};
+use super::{LibraryUse, ProductUse, Recipe, Slot, Stages};
 use crate::array;
 use crate::emit::{Form, Stage};
 use phlox_hlo::{
@@ -12,6 +12,9 @@ use phlox_hlo::{
 use phlox_kernels::{Call, Isa};
 use phlox_shape::{Error, Result};
 use rustc_hash::FxHashMap;
+
+/// An array of this size is unlikely to be in the second-level caches.
+const UNCACHED_BYTES: usize = 2 << 20;
 
 pub(super) struct Steps<'a> {
     module: &'a mut Module,
@@ -31,7 +34,8 @@ pub(super) struct Steps<'a> {
 #[derive(Default)]
 struct Storage {
     results: Vec<InstrId>,
-    windows: Vec<InstrId>,
+    /// The arrays that take turns in each window.
+    windows: Vec<Vec<InstrId>>,
     /// The library's output, and the result whose memory it borrows until the epilogue replaces it.
     borrowed: Option<(InstrId, InstrId)>,
 }
@@ -77,7 +81,7 @@ impl<'a> Steps<'a> {
                 self.map[anchor.index()] =
                     self.output.push(self.source[anchor].remapped(|id| self.map[id.index()]));
             } else {
-                let (body, recipe) = self.step(&groups, cluster.rows, stages)?;
+                let (body, recipe) = self.step(&groups, cluster, stages)?;
                 recipes.insert(body, recipe);
             }
         }
@@ -119,20 +123,33 @@ impl<'a> Steps<'a> {
             && groups.iter().enumerate().all(allowed)
     }
 
-    fn storage(&self, groups: &[&Group], rows: usize, stored: &[(usize, InstrId)]) -> Storage {
-        let mut storage = Storage::default();
+    fn storage(&self, groups: &[&Group], cluster: &Cluster, stored: &[(usize, InstrId)]) -> Storage {
+        let (mut storage, rows) = (Storage::default(), cluster.rows);
         let strays = |id| {
             groups.iter().flat_map(|group| &group.reads).any(|(read, access)| *read == id && access.strays)
         };
         let is_private = |id: InstrId| groups.len() > 1 && !self.leaves_cluster[id.index()];
         for &(writer, id) in stored {
-            let in_library = matches!(groups[writer].kind, Kind::Library(_));
+            // A pipeline's first product is cut by the rows of its result, and so can write a window.
+            let in_library = matches!(groups[writer].kind, Kind::Library(_))
+                && (writer > 0 || cluster.products.is_empty());
             let host = |&&(number, result): &&(usize, InstrId)| {
                 !is_private(result) && self.can_replace(groups, rows, (number, result), id)
             };
             match (in_library && is_private(id)).then(|| stored.iter().find(host)).flatten() {
                 Some(&(_, result)) => storage.borrowed = Some((id, result)),
-                None if is_private(id) && !in_library && !strays(id) => storage.windows.push(id),
+                None if is_private(id) && !in_library && !strays(id) => {
+                    let is_earlier =
+                        |old| stored.iter().any(|&(number, other)| other == old && number < writer);
+                    let is_free = |arrays: &&mut Vec<InstrId>| {
+                        let old = arrays[arrays.len() - 1];
+                        is_earlier(old) && self.can_replace(groups, rows, (writer, id), old)
+                    };
+                    match storage.windows.iter_mut().find(is_free) {
+                        Some(arrays) => arrays.push(id),
+                        None => storage.windows.push(vec![id]),
+                    }
+                }
                 None => storage.results.push(id),
             }
         }
@@ -142,16 +159,16 @@ impl<'a> Steps<'a> {
     fn step(
         &mut self,
         groups: &[&Group],
-        rows: usize,
+        cluster: &Cluster,
         stages: &mut Stages,
     ) -> Result<(ComputationId, Recipe)> {
-        let (source, first) = (self.source, groups[0]);
+        let (source, first, rows) = (self.source, groups[0], cluster.rows);
         let stored: Vec<_> = groups
             .iter()
             .enumerate()
             .flat_map(|(number, group)| self.stored(group).into_iter().map(move |id| (number, id)))
             .collect();
-        let storage = self.storage(groups, rows, &stored);
+        let storage = self.storage(groups, cluster, &stored);
         let region = |members, results| Region {
             members,
             results,
@@ -178,22 +195,41 @@ impl<'a> Steps<'a> {
         let slot = |id: InstrId| {
             let id = storage.borrowed.filter(|borrowed| borrowed.0 == id).map_or(id, |borrowed| borrowed.1);
             let find = |list: &[InstrId]| list.iter().position(|&other| other == id);
-            let found = find(&storage.results).map(Slot::Result).or(find(&storage.windows).map(Slot::Window));
+            let window = storage.windows.iter().position(|arrays| arrays.contains(&id));
+            let found = find(&storage.results).map(Slot::Result).or(window.map(Slot::Window));
             found
                 .or(numbers.get(&id).copied().map(Slot::Operand))
                 .ok_or_else(|| Error::internal("a stage reads an array that its step lacks"))
         };
 
         let mut fusion = Fusion::new(FusionKind::Loop, ComputationId::new(self.module.ids().len()));
-        let windows = storage.windows.iter().map(|&id| source[id].shape.bytes()).collect();
-        let mut recipe =
-            Recipe { rows, windows, row_bytes: self.row_bytes(groups, rows, &stored), ..Recipe::default() };
-        for group in groups {
+        let windows = storage.windows.iter().map(|arrays| source[arrays[0]].shape.bytes()).collect();
+        let mut recipe = Recipe { rows, windows, ..Recipe::default() };
+        for id in walked(groups, &stored) {
+            let (slot, shape) = (slot(id)?, array(&source[id].shape));
+            recipe.row_bytes += source[id].shape.bytes() / rows.max(1);
+            if shape.bytes() >= UNCACHED_BYTES && !matches!(slot, Slot::Window(_)) {
+                recipe.large.push((slot, shape.clone()));
+            }
+        }
+        for (group, number) in groups.iter().zip(&cluster.groups) {
             let results = self.stored(group);
             let slots = |inputs: &[InstrId]| {
                 inputs.iter().chain(&results).map(|&id| slot(id)).collect::<Result<Vec<_>>>()
             };
             match &group.kind {
+                Kind::Library(library)
+                    if let Some((_, blocks)) =
+                        cluster.products.iter().find(|product| product.0 == *number) =>
+                {
+                    let plan = phlox_kernels::Plan::new(&Call::Gemm(blocks.block.clone()), self.isa)?;
+                    recipe.products.push(ProductUse {
+                        place: recipe.stages.len(),
+                        blocks: blocks.clone(),
+                        slots: slots(&library.inputs)?,
+                        cost_ns: plan.cost_ns().saturating_mul(rows as u64),
+                    });
+                }
                 Kind::Library(library) => {
                     let plan = phlox_kernels::Plan::new(&library.call, self.isa)
                         .map_err(|error| error.at(&source[group.anchor].info.name))?;
@@ -253,15 +289,6 @@ impl<'a> Steps<'a> {
         Ok((body, recipe))
     }
 
-    fn row_bytes(&self, groups: &[&Group], rows: usize, stored: &[(usize, InstrId)]) -> usize {
-        let reads =
-            groups.iter().flat_map(|group| &group.reads).filter(|read| read.1.rows > 1).map(|read| read.0);
-        let mut arrays: Vec<_> = reads.chain(stored.iter().map(|stored| stored.1)).collect();
-        arrays.sort_unstable();
-        arrays.dedup();
-        arrays.into_iter().map(|id| self.source[id].shape.bytes() / rows.max(1)).sum()
-    }
-
     fn push(&mut self, fusion: Fusion, operands: &[InstrId], first: &Group, results: &[InstrId]) {
         // A dot that ends in a transpose is still known as the dot.
         let (anchor, dot) =
@@ -285,4 +312,14 @@ impl<'a> Steps<'a> {
             self.map[result.index()] = if results.len() == 1 { id } else { self.output.push(element()) };
         }
     }
+}
+
+/// The arrays that a step reads or writes row by row.
+fn walked(groups: &[&Group], stored: &[(usize, InstrId)]) -> Vec<InstrId> {
+    let reads =
+        groups.iter().flat_map(|group| &group.reads).filter(|read| read.1.rows > 1).map(|read| read.0);
+    let mut arrays: Vec<_> = reads.chain(stored.iter().map(|stored| stored.1)).collect();
+    arrays.sort_unstable();
+    arrays.dedup();
+    arrays
 }

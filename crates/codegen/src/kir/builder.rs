@@ -163,6 +163,10 @@ impl Builder {
         self.pinned(Inst::Store(access, value.splat(access.count.next_power_of_two()).id), VOID);
     }
 
+    pub fn prefetch(&self, base: Val, bytes: Val) {
+        self.pinned(Inst::Prefetch(base.id, bytes.id), VOID);
+    }
+
     pub fn copy(&self, to: Val, from: Val, bytes: usize) {
         self.pinned(Inst::Copy(to.id, from.id, bytes), VOID);
     }

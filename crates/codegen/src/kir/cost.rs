@@ -76,7 +76,7 @@ impl Function {
                 simple
             }
             Inst::Cast(..) | Inst::Extract(..) => simple,
-            Inst::Splat(_) => 0.5,
+            Inst::Splat(_) | Inst::Prefetch(..) => 0.5,
             Inst::Shuffle(a, ..) => registers(ty).max(registers(self.ty(*a))),
             Inst::Math { rarely: Some(_), .. } | Inst::Switch(..) | Inst::While(..) | Inst::Callout(_) => 2.0,
             Inst::Math { .. } => 40.0 * ty.lanes as f64,

@@ -246,6 +246,8 @@ pub enum Inst {
     Load(Access, u32),
     /// Writes memory.
     Store(Access, Value),
+    /// (pointer, `I64` bytes after it): asks for a line that will be needed soon. It may be at any address.
+    Prefetch(Value, Value),
     /// (to, from, bytes), which do not overlap.
     Copy(Value, Value, usize),
     /// See [`For`].
@@ -317,6 +319,7 @@ impl Inst {
         matches!(
             self,
             Self::Store(..)
+                | Self::Prefetch(..)
                 | Self::Copy(..)
                 | Self::For(_)
                 | Self::Switch(..)
@@ -341,6 +344,7 @@ impl Inst {
             | Self::Compare(_, a, b)
             | Self::Shuffle(a, b, _)
             | Self::Extract(a, b)
+            | Self::Prefetch(a, b)
             | Self::Copy(a, b, _)) => SmallVec::from_slice(&[a, b]),
             &(Self::Fma(a, b, c) | Self::Select(a, b, c)) => SmallVec::from_slice(&[a, b, c]),
             Self::Math { args, rarely, .. } => {

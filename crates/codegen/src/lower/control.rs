@@ -1,9 +1,8 @@
 //! Compiles a loop of small steps into one function, with its small arrays in registers.
 
-use super::pipeline::{CYCLES_PER_NS, rough_cycles};
+use super::pipeline::{CYCLES_PER_NS, buffer, rough_cycles};
 use super::{Lowering, number};
 use crate::emit::Placement;
-use crate::fuse::Slot;
 use crate::kir::{Access, Builder, Kind, Val};
 use phlox_buffers::{Action, Block, BufferId, Location};
 use phlox_executor::program::{Step, Work};
@@ -64,12 +63,10 @@ impl<'a> Lowering<'a> {
         let Action::Run { instr, operands, results, .. } = action else { return None };
         let Op::Fusion(fusion) = &computation[*instr].op else { return None };
         let recipe = &self.fused.recipes[&fusion.body];
-        let (None, [(stage, slots)]) = (&recipe.library, &recipe.stages[..]) else { return None };
-        let buffer = |slot: &Slot| match *slot {
-            Slot::Operand(number) => Some(operands[number]),
-            Slot::Result(number) => Some(results[number]),
-            Slot::Window(_) => None,
+        let (None, [], [(stage, slots)]) = (&recipe.library, &recipe.products[..], &recipe.stages[..]) else {
+            return None;
         };
+        let buffer = |&slot| buffer(slot, operands, results);
         (rough_cycles(&self.fused.stages[*stage]) < INLINE_CYCLES)
             .then_some((*stage, slots.iter().map(buffer).collect::<Option<_>>()?))
     }
@@ -170,6 +167,7 @@ impl<'a> Lowering<'a> {
                 b,
                 &Vec::from_iter(buffers.iter().map(|id| function.homes[id])),
                 None,
+                &[],
             );
             function.cost_ns += 1 + (plan.cycles / CYCLES_PER_NS) as u64;
             return Ok(());

@@ -90,7 +90,7 @@ struct Lowering<'a> {
     /// How many times the plan names each buffer.
     uses: Vec<usize>,
     plans: FxHashMap<Variant, Rc<Plan>>,
-    compiled: FxHashMap<Variant, KernelId>,
+    compiled: FxHashMap<(Variant, Vec<emit::Stream>), KernelId>,
     kernels: Vec<Function>,
 }
 

@@ -2,8 +2,8 @@
 
 use super::{BYTES_PER_NS, Lowering, Variant};
 use crate::array;
-use crate::emit::{Form, Placement, Plan, Stage};
-use crate::fuse::{self, Recipe, Slot};
+use crate::emit::{Form, Placement, Plan, Stage, Stream};
+use crate::fuse::{self, ProductUse, Recipe, Slot};
 use crate::kir::Builder;
 use phlox_executor::program::{self, Arg, BufferId, KernelId, Pipeline};
 use phlox_hlo::Op;
@@ -14,9 +14,11 @@ use std::rc::Rc;
 const BLOCK_BYTES: usize = 48 << 10;
 /// A stage that takes fewer cycles than this is never split over threads.
 const UNSPLIT_CYCLES: f64 = 8000.0;
+/// The most bytes that a stage prefetches in each of its cycles. With more it would only wait in another place.
+const PREFETCH_RATE: f64 = 8.0;
 pub(super) const CYCLES_PER_NS: f64 = 2.5;
 
-pub(super) fn buffer(slot: Slot, operands: &[BufferId], results: &[BufferId]) -> Option<BufferId> {
+pub(super) fn buffer<T: Copy>(slot: Slot, operands: &[T], results: &[T]) -> Option<T> {
     match slot {
         Slot::Operand(number) => Some(operands[number]),
         Slot::Result(number) => Some(results[number]),
@@ -54,9 +56,10 @@ impl Lowering<'_> {
         Ok(plan)
     }
 
-    fn kernel(&mut self, variant: Variant) -> Result<(KernelId, Rc<Plan>)> {
+    fn kernel(&mut self, variant: Variant, streams: Vec<Stream>) -> Result<(KernelId, Rc<Plan>)> {
         let plan = self.stage_plan(variant)?;
-        if let Some(&kernel) = self.compiled.get(&variant) {
+        let key = (variant, streams);
+        if let Some(&kernel) = self.compiled.get(&key) {
             return Ok((kernel, plan));
         }
         let (stage, b) = (&self.fused.stages[variant.0], Builder::new(self.target));
@@ -67,10 +70,30 @@ impl Lowering<'_> {
             &b,
             &buffers,
             (variant.1 == Placement::Ranged).then(|| b.range()),
+            &key.1,
         );
         let kernel = self.add_kernel(b.finish());
-        self.compiled.insert(variant, kernel);
+        self.compiled.insert(key, kernel);
         Ok((kernel, plan))
+    }
+
+    /// Memory would idle while a pipeline works on a block in cache, so its busiest stage prefetches the next.
+    /// Gives that stage's place, and the arrays with the sizes of their elements.
+    fn streamed_arrays(&self, recipe: &Recipe) -> (usize, Vec<(Slot, usize)>) {
+        let stages = recipe.stages.iter().map(|stage| &self.fused.stages[stage.0]).enumerate();
+        let arrays = |stage: &Stage| {
+            let alike = recipe.large.iter().filter(|array| array.1.elements() == stage.extent());
+            Vec::from_iter(alike.map(|(slot, shape)| (*slot, shape.ty().bytes())))
+        };
+        let wanted = recipe.stages.len() > 1 && recipe.library.is_none() && recipe.products.is_empty();
+        let is_busy = |stage: &Stage| {
+            let bytes = arrays(stage).iter().map(|array| array.1 * stage.extent()).sum::<usize>();
+            bytes > 0 && bytes as f64 <= PREFETCH_RATE * rough_cycles(stage)
+        };
+        stages
+            .filter(|(_, stage)| wanted && is_busy(stage))
+            .max_by_key(|(_, stage)| rough_cycles(stage) as u64)
+            .map_or((0, Vec::new()), |(place, stage)| (place, arrays(stage)))
     }
 
     /// A recipe's stages, and their time in nanoseconds.
@@ -81,18 +104,29 @@ impl Lowering<'_> {
         results: &[BufferId],
     ) -> Result<(Pipeline, u64)> {
         // One stage needs no blocks, and may be cut wherever its own loops allow.
-        let blocked = recipe.stages.len() > 1;
-        let block = 1 << (BLOCK_BYTES / recipe.row_bytes.max(1)).min(recipe.rows / 8).max(1).ilog2();
-        let mut pipeline =
-            Pipeline { rows: recipe.rows, grain: block, block, stages: Vec::new(), scratch_bytes: 0 };
+        let blocked = recipe.stages.len() + recipe.products.len() > 1;
+        let most = if recipe.products.is_empty() { recipe.rows / 8 } else { 1 };
+        let block = 1 << (BLOCK_BYTES / recipe.row_bytes.max(1)).min(most).max(1).ilog2();
+        let mut pipeline = Pipeline { rows: recipe.rows, grain: block, block, ..Pipeline::default() };
         let mut windows = Vec::new();
         for bytes in &recipe.windows {
             let row_bytes = bytes / recipe.rows;
             windows.push(Arg::Window { offset: pipeline.scratch_bytes, row_bytes });
             pipeline.scratch_bytes += (block * row_bytes).next_multiple_of(64);
         }
+        let arg = |&slot: &Slot| match slot {
+            Slot::Window(number) => windows[number],
+            _ => Arg::Buffer(buffer(slot, operands, results).unwrap_or_default()),
+        };
         let (mut cycles, mut streamed) = (0.0, 0);
-        for (number, slots) in &recipe.stages {
+        for ProductUse { place, blocks, slots, cost_ns } in &recipe.products {
+            let (block, outer) = (blocks.block.clone(), blocks.outer.clone());
+            let args = [0, 1, 2].map(|i| arg(&slots[i]));
+            pipeline.products.push(program::Product { place: *place, block, outer, args });
+            cycles += *cost_ns as f64 * CYCLES_PER_NS;
+        }
+        let (busiest, streamed_arrays) = self.streamed_arrays(recipe);
+        for (place, (number, slots)) in recipe.stages.iter().enumerate() {
             let stage = &self.fused.stages[*number];
             let (extent, exact) = (stage.extent(), recipe.rows > 0);
             let whole = !exact && (extent == 1 || rough_cycles(stage) < UNSPLIT_CYCLES);
@@ -104,8 +138,11 @@ impl Lowering<'_> {
                 1
             };
             let placement = if whole { Placement::Whole } else { Placement::Ranged };
-            let (kernel, plan) =
-                self.kernel((*number, placement, (blocked || exact && scale > 1).then_some(block * scale)))?;
+            let fetched = if place == busiest { &streamed_arrays[..] } else { &[] };
+            let streams =
+                fetched.iter().map(|&(_, element_bytes)| Stream { element_bytes, distance: block * scale });
+            let multiple = (blocked || exact && scale > 1).then_some(block * scale);
+            let (kernel, plan) = self.kernel((*number, placement, multiple), streams.collect())?;
             if !blocked {
                 pipeline.rows = extent / scale;
                 pipeline.grain = match (exact, whole) {
@@ -117,11 +154,8 @@ impl Lowering<'_> {
                 };
                 pipeline.block = pipeline.rows;
             }
-            let arg = |&slot: &Slot| match slot {
-                Slot::Window(number) => windows[number],
-                _ => Arg::Buffer(buffer(slot, operands, results).unwrap_or_default()),
-            };
-            pipeline.stages.push(program::Stage { kernel, scale, args: slots.iter().map(arg).collect() });
+            let args = slots.iter().chain(fetched.iter().map(|array| &array.0)).map(arg).collect();
+            pipeline.stages.push(program::Stage { kernel, scale, args });
             cycles += plan.cycles;
             streamed += plan.bytes;
         }

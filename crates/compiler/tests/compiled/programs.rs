@@ -395,3 +395,58 @@ fn cumulative_windows_of_any_reducer() {
             ROOT r = (T[5,301,3], (T[5,301,3], T[5,301,3])) tuple(last, both)"));
     }
 }
+
+fn arena_bytes(entry: &str) -> usize {
+    compile(&module("f32", "", entry), &Options::default(), &Hooks::default()).unwrap().program.arena_bytes
+}
+
+/// Two products with a stage of rows between them. Small whole numbers keep every sum exact.
+fn attention([heads, queries, keys]: [usize; 3], root: &str) -> String {
+    let scores = format!("T[{heads},{queries},{keys}]");
+    format!(
+        "q = T[{queries},{heads},5] parameter(0) k = T[{keys},{heads},5] parameter(1) v = T[{keys},{heads},5] parameter(2)
+        s = {scores} dot(q, k), lhs_batch_dims={{1}}, rhs_batch_dims={{1}}, lhs_contracting_dims={{2}}, rhs_contracting_dims={{2}}
+        low = T[] constant(-1000) most = T[{heads},{queries}] reduce(s, low), dimensions={{2}}, to_apply=max
+        wide = {scores} broadcast(most), dimensions={{0,1}} p = {scores} subtract(s, wide)
+        o = T[{heads},5,{queries}] dot(v, p), lhs_batch_dims={{1}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{0}}, rhs_contracting_dims={{2}}
+        {root}"
+    )
+}
+
+#[test]
+fn scores_between_two_products_are_never_stored() {
+    // Blocks of part of a head, and of whole heads of odd sizes.
+    for (types, sizes) in [(&["f32"], [3, 330, 531]), (&["f64"], [34, 97, 81])] {
+        let entry = attention(sizes, "");
+        exact(types, &entry);
+        let program = compile(&module(types[0], "", &entry), &Options::default(), &Hooks::default());
+        assert_eq!(program.unwrap().program.arena_bytes, 0);
+    }
+}
+
+#[test]
+fn scores_that_are_summed_down_or_kept() {
+    let transposed = "d = T[33,127,5] dot(p, q), lhs_batch_dims={0}, rhs_batch_dims={1}, lhs_contracting_dims={1}, rhs_contracting_dims={0}";
+    let both = format!("{transposed} ROOT r = (T[33,5,129], T[33,127,5]) tuple(o, d)");
+    exact(&["f32"], &attention([33, 129, 127], &both));
+    assert_eq!(arena_bytes(&attention([33, 129, 127], &both)), 0);
+    let kept = "d = T[2,515,5] dot(p, q), lhs_batch_dims={0}, rhs_batch_dims={1}, lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        ROOT r = (T[2,5,512], T[2,515,5], T[2,512,515]) tuple(o, d, s)";
+    exact(&["f32"], &attention([2, 512, 515], kept));
+}
+
+#[test]
+fn a_pipeline_prefetches_past_the_end_of_its_arrays() {
+    close(&["f32"], "x = T[523,1003] parameter(0) e = T[523,1003] exponential(x) zero = T[] constant(0)
+        sum = T[523] reduce(e, zero), dimensions={1}, to_apply=add wide = T[523,1003] broadcast(sum), dimensions={0}
+        ROOT r = T[523,1003] divide(e, wide)");
+}
+
+#[test]
+fn computed_indices_of_single_elements_are_not_stored() {
+    let entry = "table = T[50] parameter(0) at = s32[9001] parameter(1) by = s32[9001] parameter(2)
+        half = s32[9001] divide(at, by) found = T[9001] gather(table, half), offset_dims={}, collapsed_slice_dims={0}, start_index_map={0}, index_vector_dim=1, slice_sizes={1}
+        base = T[9001] convert(half) ROOT r = T[9001] add(found, base)";
+    exact(&["f32", "f64"], entry);
+    assert_eq!(arena_bytes(entry), 0);
+}
