@@ -37,8 +37,9 @@ pub(crate) fn graph(module: &Module) -> String {
         text +=
             &format!("  subgraph cluster{c} {{\n    label={};\n", label(&[computation.name().to_owned()]));
         for (i, instruction) in computation.iter().map(|(id, instruction)| (id.index(), instruction)) {
-            let lines =
-                [instruction.info.name.clone(), work(module, instruction), instruction.shape.to_string()];
+            let mut lines =
+                vec![instruction.info.name.clone(), work(module, instruction), instruction.shape.to_string()];
+            lines.retain(|line| !line.is_empty());
             text += &format!("    n{c}_{i} [label={}];\n", label(&lines));
             text.extend(
                 instruction

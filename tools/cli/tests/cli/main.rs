@@ -2,6 +2,7 @@
 
 mod devices;
 mod frameworks;
+mod instruments;
 mod pipelines;
 mod plugins;
 
