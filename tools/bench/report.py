@@ -10,8 +10,8 @@ from collections.abc import Callable
 CAP = 10.0
 MIB = 2**20
 HEADING = (
-    "| Workload | XLA ms | Phlox ms | Speed-up | PyTorch ms | Compile ms, XLA / Phlox | Temp MiB, XLA / Phlox |\n"
-    "|---|--:|--:|--:|--:|--:|--:|"
+    "| Workload | XLA ms | Phlox ms | Speed-up | AVX2 ms | PyTorch ms | Compile ms, XLA / Phlox | Temp MiB, XLA / Phlox |\n"
+    "|---|--:|--:|--:|--:|--:|--:|--:|"
 )
 
 
@@ -24,6 +24,7 @@ class Row:
     compile: tuple[float, float]
     temp: tuple[int, int]
     torch_run: float | None
+    avx2_run: float | None
 
     @property
     def family(self) -> str:
@@ -35,7 +36,7 @@ class Row:
 
     def line(self) -> str:
         cells = [self.name, *(f"{seconds * 1e3:.3g}" for seconds in self.run), f"{self.speed_up:.2f}"]
-        cells.append(f"{self.torch_run * 1e3:.3g}" if self.torch_run else "")
+        cells += [f"{seconds * 1e3:.3g}" if seconds else "" for seconds in (self.avx2_run, self.torch_run)]
         cells.append(" / ".join(f"{seconds * 1e3:.0f}" for seconds in self.compile))
         cells.append(" / ".join(f"{size / MIB:.1f}" for size in self.temp))
         return f"| {' | '.join(cells)} |"
@@ -61,6 +62,14 @@ def summary(rows: list[Row]) -> str:
     ]
     if shared := [row for row in rows if row.torch_run]:
         lines.append(f"against PyTorch {mean(shared, lambda row: (row.torch_run or 0) / row.run[1])}")
+    if all(row.avx2_run for row in rows):
+        slower = {
+            name: mean(members, lambda row: (row.avx2_run or 0) / row.run[1])
+            for name, members in families.items()
+        }
+        lines.append(
+            "capped to AVX2, times as long: " + ", ".join(f"{name} {x}" for name, x in slower.items())
+        )
     return "\n".join(lines)
 
 

@@ -446,14 +446,18 @@ def many_histograms() -> Workload:
     return count, tuple(integers(16, 500000, dtype=np.uint8) for _ in range(4))
 
 
-@workload("reported")
-def long_unrolled_grad() -> Workload:
+def unrolled_grad(steps: int) -> Workload:
     def loss(w: Tree, x: Tree) -> Tree:
-        for i in range(100):
+        for i in range(steps):
             x = jnp.tanh(w @ x + 0.3).at[i % 8].add(x.sum() * 0.01)
         return x.sum()
 
     return jax.grad(loss), (normal(8, 8, scale=0.2), normal(8))
+
+
+@workload("reported")
+def long_unrolled_grad() -> Workload:
+    return unrolled_grad(100)
 
 
 # JAX lowers these to LAPACK calls for its own CPU backend.
