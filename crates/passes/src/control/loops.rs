@@ -1,7 +1,11 @@
 //! Unrolls short loops, and leaves the others carrying only what they need.
 
 use super::induction::constant_range;
-use super::{Liveness, Loop, copy_constant, hoist::Invariants, is_constant, residuals};
+use super::{
+    Liveness, Loop, copy_constant,
+    hoist::{Invariants, turn_matrices},
+    is_constant, residuals,
+};
 use crate::graph::pick;
 use crate::rewrite::{Rewrite, Site};
 use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Op, Value};
@@ -17,6 +21,7 @@ pub(super) fn simplify(site: &Site, condition: ComputationId, body: ComputationI
         .or_else(|| trim(site, &view, condition))
         .or_else(|| residuals::stack_sources(site, &view, condition))
         .or_else(|| residuals::slice_sources(site, &view, condition))
+        .or_else(|| turn_matrices(site, &view, condition))
 }
 
 fn unroll(site: &Site, view: &Loop, body: ComputationId) -> Rewrite {

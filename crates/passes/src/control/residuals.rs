@@ -207,29 +207,13 @@ pub(super) fn slice_sources(site: &Site, view: &Loop, condition: ComputationId) 
             slices.insert(slice_of(k)?, (number, id));
         }
     }
-    site.replace_reading(&added, |b, x| {
-        let initial = b.tuple(&[&x[0].elements(), &x[1..]].concat());
-        let condition = b.computation(view.condition.name(), |b| {
-            b.call(condition, &[b.tuple(&b.parameter(initial.shape()).elements()[..starts.len()])])
-        });
-        let new = b.computation(body.name(), |b| {
-            let (state, mut values) = (b.parameter(initial.shape()).elements(), Vec::<Value>::new());
-            let (old, more) = state.split_at(starts.len());
+    site.replace_reading(&added, |_, x| {
+        view.with_invariants(x[0], &x[1..], condition, &|id, mut copy, more| {
+            let Some(&(number, member)) = slices.get(&id) else { return more[0].builder().push(copy) };
             let scalar = |id| more[added.iter().position(|&other| other == id).unwrap_or(0)];
-            for (id, instruction) in body.iter() {
-                let mut copy = instruction.remapped(|x| values[x.index()].id());
-                values.push(match slices.get(&id) {
-                    Some(&(number, member)) => {
-                        (copy.operands[0], copy.shape) =
-                            (more[number].id(), Shape::array(more[number].ty(), shape(body, id).dims()));
-                        formulas.apply((member, added[number]), b.push(copy), &scalar)
-                    }
-                    None if copy.op == Op::Parameter(0) => b.tuple(old),
-                    None => b.push(copy),
-                });
-            }
-            b.tuple(&[&values[body.root().index()].elements(), more].concat())
-        });
-        b.tuple(&b.op(Op::While { condition, body: new }, &[initial]).elements()[..starts.len()])
+            let source = more[number];
+            (copy.operands[0], copy.shape) = (source.id(), Shape::array(source.ty(), shape(body, id).dims()));
+            formulas.apply((member, added[number]), source.builder().push(copy), &scalar)
+        })
     })
 }

@@ -193,3 +193,20 @@ fn a_scan_saves_only_what_its_other_residuals_follow_from() {
         assert_eq!(count(&saved_and_read(first, trips), "dynamic-update-slice"), 3);
     }
 }
+
+#[test]
+fn a_matrix_that_each_trip_reads_transposed_is_transposed_once() {
+    let state = "(s32[], f32[3,20], f32[20,20])";
+    let text = format!(
+        "test {{ s = {state} parameter(0)  i = s32[] get-tuple-element(s), index=0  n = s32[] constant(3)
+           ROOT r = pred[] compare(i, n), direction=LT }}
+         step {{ s = {state} parameter(0)  i = s32[] get-tuple-element(s), index=0  one = s32[] constant(1)
+           x = f32[3,20] get-tuple-element(s), index=1  w = f32[20,20] get-tuple-element(s), index=2  j = s32[] add(i, one)
+           y = f32[3,20] dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}  ROOT r = {state} tuple(j, y, w) }}
+         ENTRY e {{ x = f32[3,20] parameter(0)  w = f32[20,20] parameter(1)  zero = s32[] constant(0)
+           s = {state} tuple(zero, x, w)  ROOT r = {state} while(s), condition=test, body=step }}"
+    );
+    let module = compare(&parse(&text), Agreement::Exact, 2);
+    assert_eq!((count(&module, "transpose"), self::state(&module).as_str()), (1, state));
+    assert!(module.entry().iter().any(|(_, instruction)| matches!(instruction.op, Op::Transpose { .. })));
+}
