@@ -129,6 +129,7 @@ def main() -> None:
         lambda _: 1,
         (0, 1),
         7,
+        13,
     )
     table(
         "ERF_FAR",
@@ -137,6 +138,30 @@ def main() -> None:
         lambda d: mp.erfc(d + 1),
         (0, 3),
         7,
+    )
+    table(
+        "ERF_WIDE",
+        "`erfc(x) = exp(P(x - 1))` from 1 to 6, for `f64`",
+        lambda d: mp.ln(mp.erfc(d + 1)),
+        lambda d: mp.erfc(d + 1) + 1e-12,
+        (0, 5),
+        19,
+    )
+    table(
+        "SINH",
+        "`sinh(x) = x + x^3 P(x^2)` below 1, for `f64`",
+        of_root(lambda x: (mp.sinh(x) - x) / x**3),
+        lambda z: z,
+        (0, 1),
+        7,
+    )
+    table(
+        "ASIN",
+        "`asin(x) = x + x^3 P(x^2)` up to a half, for `f64`",
+        of_root(lambda x: (mp.asin(x) - x) / x**3),
+        lambda z: z,
+        (0, 0.25),
+        13,
     )
 
 

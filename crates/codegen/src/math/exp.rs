@@ -46,6 +46,12 @@ pub(super) fn exp(x: Val, precision: Precision) -> Val {
     scale(q, field)
 }
 
+/// `exp(x) / 2` of an `F64` that is not negative, finite wherever that is.
+pub(super) fn half_exp(x: Val) -> Val {
+    let (field, q) = reduce(x.min(711.0), 2.0 * bias(x) - 1.0, Precision::Full);
+    scale(q, field)
+}
+
 /// `exp(x + low)`, where `low` is below the last place of `x`.
 pub(super) fn exp_of_sum<'b>(x: Val<'b>, low: Val<'b>) -> Val<'b> {
     let (field, q) = reduce(x.max(-746.0).min(710.0), 2.0 * bias(x), Precision::Full);

@@ -1,10 +1,11 @@
 //! Elementary functions of `F32` and `F64` vectors, within 3 ULP and without branches.
 //!
 //! The common ones are native in both widths. The rest are computed in `F64` for an `F32`, where a plain
-//! formula is accurate enough, and by the runtime's library for an `F64`.
+//! formula is accurate enough, and with more care for an `F64`, whose tangent is the runtime library's.
 
 mod coefficients;
 pub(crate) mod complex;
+mod double;
 mod exp;
 mod log;
 mod power;
@@ -51,7 +52,7 @@ fn polynomial<'b>(x: Val<'b>, table: &[&[f64]], precision: Precision) -> Val<'b>
 }
 
 pub(crate) fn unary(op: UnaryOp, x: Val) -> Option<Val> {
-    let name = match op {
+    let of_double: fn(Val) -> Val = match op {
         UnaryOp::Exp => return Some(exp::exp(x, Precision::Full)),
         UnaryOp::Exp2 => return Some(exp::exp2(x)),
         UnaryOp::Expm1 => return Some(exp::expm1(x, Precision::Full)),
@@ -62,24 +63,22 @@ pub(crate) fn unary(op: UnaryOp, x: Val) -> Option<Val> {
         UnaryOp::Log1p => return Some(log::log1p(x, Precision::Full)),
         UnaryOp::Sin => return Some(trig::sin(x)),
         UnaryOp::Cos => return Some(trig::cos(x)),
-        UnaryOp::Acos => "acos",
-        UnaryOp::Acosh => "acosh",
-        UnaryOp::Asin => "asin",
-        UnaryOp::Asinh => "asinh",
-        UnaryOp::Atanh => "atanh",
-        UnaryOp::Cbrt => "cbrt",
-        UnaryOp::Cosh => "cosh",
-        UnaryOp::Erf => "erf",
-        UnaryOp::Sinh => "sinh",
-        UnaryOp::Tan => "tan",
+        UnaryOp::Acos => double::acos,
+        UnaryOp::Acosh => double::acosh,
+        UnaryOp::Asin => double::asin,
+        UnaryOp::Asinh => double::asinh,
+        UnaryOp::Atanh => double::atanh,
+        UnaryOp::Cbrt => double::cbrt,
+        UnaryOp::Cosh => double::cosh,
+        UnaryOp::Erf => double::erf,
+        UnaryOp::Sinh => double::sinh,
+        UnaryOp::Tan => |x| Val::library("tan", &[x]),
         _ => return None,
     };
     Some(match (x.kind(), op) {
         (Kind::F32, UnaryOp::Erf) => erf(x),
         (Kind::F32, _) => widened(op, x.to(Kind::F64)).to(Kind::F32),
-        // The library's formula gives numbers for some large negative arguments.
-        (_, UnaryOp::Acosh) => Val::library(name, &[x.max(0.0)]),
-        _ => Val::library(name, &[x]),
+        _ => of_double(x),
     })
 }
 

@@ -53,10 +53,7 @@ pub(super) fn address(name: &str) -> Option<usize> {
         "roundeven" => scalar!(f64, roundeven(x)),
         "fmaf" => scalar!(f32, fmaf(x, y, z)),
         "fma" => scalar!(f64, fma(x, y, z)),
-        _ => lane_wise!(name,
-            acos() acosh() asin() asinh() atan2(y) atanh() cbrt() cos() cosh() erf() exp() exp2() expm1() fmod(y)
-            hypot(y) log() log1p() log2() pow(y) sin() sinh() tan() tanh()
-        ),
+        _ => lane_wise!(name, cos() fmod(y) pow(y) sin() tan()),
     };
     Some(function.expose_provenance())
 }
