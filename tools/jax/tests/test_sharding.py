@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
-from jax.experimental.shard_alike import shard_alike
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -37,7 +36,7 @@ def alike(function, kind=AxisType.Auto):
         lambda x: (x.T + 1, x.sum(0), x.argmax(1)),
         lambda x: lax.with_sharding_constraint(x @ x, P("y", None)),
         lambda x: lax.fori_loop(0, 3, lambda i, x: lax.cond(i == 1, jnp.negative, jnp.square, x), x % 3),
-        lambda x: shard_alike(x, jnp.ones((8, 8)))[1],
+        lambda x: jnp.linalg.eigvalsh(x[:, :, None] * jnp.eye(8)),
     ],
 )
 def test_jit_chooses_the_shardings_that_jaxlib_does(function):

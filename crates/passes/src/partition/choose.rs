@@ -2,7 +2,7 @@
 
 use super::flow::{Site, Slot};
 use super::placement::Placement;
-use super::rules::{Kind, Rule, dims};
+use super::rules::{Dim, Factor, Kind, Rule, dims};
 use super::split::Split;
 use std::cmp::Reverse;
 
@@ -31,6 +31,13 @@ impl Choice<'_> {
         let reduced =
             self.splits.iter().zip(&self.rule.factors).filter(|(_, factor)| factor.kind != Kind::Parallel);
         Split::chain(reduced.map(|(split, _)| split)).unwrap_or_default().unordered()
+    }
+
+    /// Whether a dimension is split where the op picks from it.
+    pub fn is_lookup(&self, dim: &Dim) -> bool {
+        dim.factors
+            .iter()
+            .any(|&factor| self.rule.factors[factor].kind == Kind::Lookup && !self.splits[factor].is_whole())
     }
 
     /// Splits a factor further, as far along `split` as the other factors allow.
@@ -71,8 +78,7 @@ impl Choice<'_> {
                 moved += bytes / from.tiles() as f64 + bytes / to.tiles() as f64;
             }
         }
-        let share =
-            |(factor, split): (&super::rules::Factor, &Split)| factor.size.div_ceil(split.count()) as f64;
+        let share = |(factor, split): (&Factor, &Split)| factor.size.div_ceil(split.count()) as f64;
         (moved, self.rule.factors.iter().zip(&self.splits).map(share).product())
     }
 }

@@ -3,13 +3,11 @@
 use super::choose::Choice;
 use super::placement::Placement;
 use super::reshard::{Devices, Placed};
-use super::rules::{carrier, is_sum, window_size};
+use super::rules::{is_sum, window_size};
 use super::split::Split;
 use crate::graph::Graph;
-use phlox_hlo::{
-    BinaryOp, CollectiveKind, ComputationId, Direction, IndexingDims, InstrId, Instruction, Op, SliceDim,
-};
-use phlox_shape::{ArrayShape, ElementType, Scalar, Shape};
+use phlox_hlo::{BinaryOp, CollectiveKind, ComputationId, InstrId, Instruction, Op};
+use phlox_shape::{ArrayShape, Scalar, Shape};
 
 pub(super) struct Local<'a, 'g> {
     pub g: &'a mut Graph<'g>,
@@ -32,6 +30,14 @@ impl Local<'_, '_> {
             sizes.zip(g.dims(x[0])).for_each(|(size, local)| *size = local.min(*size));
         };
         match &mut op {
+            Op::Slice(_) | Op::DynamicSlice { .. } if !partial.is_whole() => {
+                return vec![self.slice(&x, &shape)];
+            }
+            Op::DynamicUpdateSlice => x = self.own_update(&x),
+            Op::CustomCall(call) => {
+                let shapes = call.operand_layouts.iter_mut().flatten().zip(&x);
+                shapes.for_each(|(shape, &operand)| *shape = self.g[operand].shape.clone());
+            }
             Op::Slice(ranges) => fit(&mut ranges.iter_mut().map(|range| &mut range.limit), self.g),
             Op::DynamicSlice { sizes } => fit(&mut sizes.iter_mut(), self.g),
             Op::Gather(gather) => {
@@ -84,7 +90,7 @@ impl Local<'_, '_> {
     }
 
     /// Adds up the partial sums of the only result.
-    fn settle(&mut self, id: InstrId) -> Placed {
+    pub(super) fn settle(&mut self, id: InstrId) -> Placed {
         let (k, placement) = (self.choice.rule.operands, self.wanted.reduced());
         let whole: Vec<_> = self.choice.rule.arrays[k].iter().map(|dim| dim.size).collect();
         let parts = Placed { id, placement: self.choice.placement(k) };
@@ -110,82 +116,6 @@ impl Local<'_, '_> {
         };
         g.leaves(result).into_iter().map(|id| Placed { id, placement: placement.clone() }).collect()
     }
-
-    /// Indices relative to the device's tile of `operand`, and whether each of them points into it.
-    fn own_indices(
-        &mut self,
-        dims: &IndexingDims,
-        indices: InstrId,
-        operand: InstrId,
-        is_picked: &dyn Fn(usize) -> bool,
-        clamps: bool,
-    ) -> (InstrId, InstrId) {
-        let (g, splits) = (&mut *self.g, self.choice.placement(0).dims);
-        let (tile, sizes, vector) = (g.dims(operand), g.dims(indices), dims.index_vector);
-        let mut one = sizes.clone();
-        one.iter_mut().skip(vector).take(1).for_each(|size| *size = 1);
-        let mut is_own = g.filled(ElementType::Pred, &one, Scalar::Pred(true));
-        let shifts = |d: usize| !splits[d].is_whole() && is_picked(d);
-        if !dims.index_map.iter().any(|&d| shifts(d)) {
-            return (indices, is_own);
-        }
-        let mut indices = indices;
-        if g.ty(indices) == ElementType::U64 {
-            let most = g.int_like(indices, i64::MAX.into());
-            indices = g.binary(BinaryOp::Minimum, indices, most);
-        }
-        let (indices, mut components) = (g.convert(indices, ElementType::S64), Vec::new());
-        for (k, &d) in dims.index_map.iter().enumerate() {
-            let range = |(along, &limit)| match along == vector {
-                true => SliceDim { start: k, limit: k + 1, stride: 1 },
-                false => SliceDim { start: 0, limit, stride: 1 },
-            };
-            let mut index = g.slice(indices, sizes.iter().enumerate().map(range).collect());
-            if shifts(d) {
-                let size = self.choice.rule.arrays[0][d].size as i128;
-                // A scatter's index stays out of range, and nothing wraps.
-                let bounds = if clamps { [0, size - 1] } else { [-1, size] };
-                let [low, high, zero, end] =
-                    [bounds[0], bounds[1], 0, tile[d] as i128].map(|value| g.int_like(index, value));
-                let start = self.devices.offset(g, &splits[d], tile[d]);
-                let (start, clamped) =
-                    (g.splat(start, &one), g.emit(Op::Clamp, &[low, index, high], g[index].shape.clone()));
-                index = g.binary(BinaryOp::Subtract, clamped, start);
-                for (direction, bound) in [(Direction::Ge, zero), (Direction::Lt, end)] {
-                    let holds = g.compare(direction, index, bound);
-                    is_own = g.binary(BinaryOp::And, is_own, holds);
-                }
-            }
-            components.push(index);
-        }
-        let joined = match components[..] {
-            [only] => only,
-            _ => g.emit(Op::Concatenate { dim: vector }, &components, Shape::array(ElementType::S64, sizes)),
-        };
-        (joined, is_own)
-    }
-
-    /// A gather from an operand that is split where the indices pick. One device has each slice and the rest give
-    /// zeros. The sum is of bits, which keeps denormals and the signs of zeros.
-    fn lookup(&mut self, op: Op, dims: &IndexingDims, x: &[InstrId], shape: &Shape) -> Placed {
-        let Op::Gather(gather) = &self.instruction.op else { unreachable!("only a gather looks up") };
-        let (indices, is_own) = self.own_indices(dims, x[1], x[0], &|d| gather.slice_sizes[d] == 1, true);
-        let g = &mut *self.g;
-        let found = g.emit(op, &[x[0], indices], shape.clone());
-        let (ty, sizes) = (g.ty(found), g.dims(found));
-        let outer: Vec<_> = (0..sizes.len()).filter(|d| !dims.window.contains(d)).collect();
-        let is_own = g.reshape(is_own, &crate::graph::pick(&sizes, &outer));
-        let (is_own, bits) =
-            (g.broadcast(is_own, &sizes, &outer), reinterpret(g, found, carrier(ty).unwrap_or(ty)));
-        let zeros = g.int_like(bits, 0);
-        let own = g.select(is_own, bits, zeros);
-        let Placed { id, placement } = self.settle(own);
-        Placed { id: reinterpret(self.g, id, ty), placement }
-    }
-}
-
-fn reinterpret(g: &mut Graph, x: InstrId, ty: ElementType) -> InstrId {
-    if g.ty(x) == ty { x } else { g.emit(Op::BitcastConvert, &[x], Shape::array(ty, g.dims(x))) }
 }
 
 fn is_zero(value: Scalar) -> bool {

@@ -2,12 +2,13 @@
 //!
 //! `marks` makes the shardings into ops, and the usual sweep inlines all calls. `flow` ties the arrays together by the
 //! table in `rules`, and `propagate` finds a placement for each. `emit` then rebuilds each op: `choose` splits its
-//! work, `reshard` brings its operands into place, and `local` writes one device's share.
+//! work, `reshard` brings its operands into place, and `local` and `indexing` write one device's share.
 
 mod choose;
 mod combine;
 mod emit;
 mod flow;
+mod indexing;
 mod local;
 mod marks;
 mod placement;

@@ -19,7 +19,7 @@ pub(super) enum Kind {
     Parallel,
     /// Each device gets a partial result.
     Reduced,
-    /// A gather's dimension that indices pick from. Each device finds the rows that it has.
+    /// A part is picked from it. Each device gives what it has of that part.
     Lookup,
     /// Elements move along it, so the op needs it whole. Its arrays are still best split alike.
     Moved,
@@ -157,6 +157,23 @@ impl Rule {
             (_, Some(Role::Constraint)) => return Self::identity(x[0].dims()),
             (_, Some(Role::Enter(counts))) => rule.boundary(counts, 0, x[0].dims()),
             (_, Some(Role::Leave(counts))) => rule.boundary(counts, 1, dims(shape)),
+            // JAX's calls of LAPACK say how many leading dimensions are a batch.
+            (Op::CustomCall(call), _) if call.target.starts_with("lapack_") => {
+                let count = instruction
+                    .info
+                    .frontend_attributes
+                    .get("num_batch_dims")
+                    .and_then(|count| count.parse().ok());
+                for d in 0..count.unwrap_or(0).min(x.first().map_or(0, |x| x.rank())) {
+                    if rule
+                        .arrays
+                        .iter()
+                        .all(|dims| dims.get(d).is_some_and(|dim| dim.size == x[0].dims()[d]))
+                    {
+                        rule.whole(Kind::Parallel, (0..x.len()).map(|k| (k, d)), Some(d));
+                    }
+                }
+            }
             (Op::Reshape, _) => rule.reshape(x[0].dims(), dims(shape)),
             (Op::Collective(collective), _) if collective.kind != CollectiveKind::RaggedAllToAll => {
                 let others = (0..x[0].rank()).filter(|&d| collective.dim() != Some(d));
@@ -165,6 +182,7 @@ impl Rule {
             (Op::DynamicUpdateSlice, _) => {
                 (0..x[0].rank()).for_each(|d| match x[0].dims()[d] == x[1].dims()[d] {
                     true => rule.whole(Kind::Parallel, [(0, d), (1, d)], Some(d)),
+                    false if x[1].dims()[d] == 1 => rule.whole(Kind::Parallel, [(0, d)], Some(d)),
                     false => rule.whole(Kind::Moved, [(0, d)], Some(d)),
                 })
             }
@@ -310,6 +328,9 @@ fn kind(
         (Op::Gather(gather), Extent::AtLeast(_), _) => (is_picked(&gather.dims, d, gather.slice_sizes[d])
             && carrier(x[0].ty()).is_some())
         .then_some(Kind::Lookup),
+        (Op::Slice(_) | Op::DynamicSlice { .. }, Extent::AtLeast(_), _) => {
+            carrier(x[0].ty()).map(|_| Kind::Lookup)
+        }
         (Op::Scatter(scatter), _, Some(_)) => {
             let (dims, window) =
                 (&scatter.dims, window_size(&scatter.dims, x[0].rank(), x[x.len() - 1].dims(), d));

@@ -28,6 +28,8 @@ struct Importer<'a> {
     symbols: FxHashMap<&'a str, &'a Operation>,
     /// These are made anew in each computation that uses them.
     constants: FxHashMap<ValueId, &'a Tensor>,
+    /// The value behind each cast's result.
+    casts: FxHashMap<ValueId, ValueId>,
     functions: FxHashMap<&'a str, ComputationId>,
     /// For each manual computation, the axes that are manual already.
     manual_around: FxHashMap<*const Operation, sharding::Axes<'a>>,
@@ -46,6 +48,7 @@ pub fn import(program: &Program) -> Result<Module> {
         builder: &builder,
         symbols: FxHashMap::default(),
         constants: FxHashMap::default(),
+        casts: FxHashMap::default(),
         functions: FxHashMap::default(),
         manual_around: FxHashMap::default(),
         replicas: attributes.optional("mhlo.num_replicas")?.unwrap_or(1),
@@ -109,6 +112,8 @@ impl<'a> Importer<'a> {
                 && let Ok(tensor) = operation.attributes().get("value")
             {
                 self.constants.insert(operation.results.start, tensor);
+            } else if *operation.name == *"builtin.unrealized_conversion_cast" {
+                self.casts.extend(operation.results.clone().zip(operation.operands.iter().copied()));
             }
         });
         Ok(())

@@ -265,7 +265,9 @@ impl<'b> Site<'_, 'b> {
         call.backend_config = format!("group={}", self.get::<usize>("group_id")?).into_bytes();
         let any = Annotation { sharding: Sharding::Unknown, open: Vec::new() };
         let member = carrier(self.b, info(&self.operation.location), call, x, x.shape(), any);
-        self.scope.bind(self.operation.operands.iter().copied(), [member]);
+        let operand = self.operation.operands[0];
+        self.scope
+            .bind([operand].into_iter().chain(self.scope.importer.casts.get(&operand).copied()), [member; 2]);
         Ok(Vec::new())
     }
 

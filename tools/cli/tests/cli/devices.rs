@@ -63,3 +63,19 @@ fn a_sharded_program_takes_and_gives_whole_arrays() {
     let refusal = shell.command("run rows.pb x.npy").output().unwrap();
     assert!(String::from_utf8_lossy(&refusal.stderr).contains("it is for several partitions"));
 }
+
+#[test]
+fn a_group_passes_its_sharding_on() {
+    let program = r#"module attributes {mhlo.num_partitions = 2 : i32} {
+      func.func @main(%x: tensor<4xf32> {sdy.sharding = #sdy.sharding<mesh<["a"=2]>, [{"a"}]>}) -> tensor<4xf32> {
+        %0 = stablehlo.iota dim = 0 : tensor<4xf32>
+        %cast = "builtin.unrealized_conversion_cast"(%0) : (tensor<4xf32>) -> tensor<4xf32>
+        sdy.sharding_group %x group_id=7 : tensor<4xf32>
+        sdy.sharding_group %cast group_id=7 : tensor<4xf32>
+        return %0 : tensor<4xf32>
+      }
+    }"#;
+    let shell = Shell::new();
+    shell.write("group", program);
+    assert!(shell.prints("inspect group --stage partitioned").contains("{(f32[2]{0})->f32[2]{0}}"));
+}

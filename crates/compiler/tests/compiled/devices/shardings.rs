@@ -221,6 +221,15 @@ fn reductions_over_split_dimensions_gather_nothing() {
 }
 
 #[test]
+fn layers_of_a_split_dimension_are_read_and_written_where_they_lie() {
+    let inputs = "x = f32[19,30] parameter(0), ROWS  i = s8[] parameter(1)  row = f32[1,30] parameter(2)";
+    let with = |op: &str| collectives(&format!("{inputs} y = {op}"));
+    assert_eq!(with("f32[3,20] dynamic-slice(x, i, i), dynamic_slice_sizes={3,20}"), "all-reduce");
+    assert_eq!(with("f32[1,15] slice(x), slice={[18:19], [0:30:2]}"), "all-reduce");
+    assert_eq!(with("f32[19,30] dynamic-update-slice(x, row, i, i), ROWS"), "");
+}
+
+#[test]
 fn independent_small_sums_share_an_all_reduce() {
     let sum =
         |name: &str, x: &str| format!("{name} = f32[3] reduce({x}, zero), dimensions={{0}}, to_apply=add\n");
