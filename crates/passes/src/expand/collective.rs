@@ -10,6 +10,8 @@ use phlox_shape::{Array, ElementType::S64, Shape};
 
 /// Up to this much from all members together, one exchange of everything beats two that each move less.
 const GATHERED_BYTES: usize = 128 << 10;
+/// The same for two members, where the one exchange moves no more, and only takes more of the cache.
+const GATHERED_PAIR_BYTES: usize = 4 << 20;
 /// Operands of an all-reduce up to this size travel as one array.
 pub(crate) const JOINED_BYTES: usize = 64 << 10;
 /// A larger group's values are folded in a loop.
@@ -176,9 +178,10 @@ impl Team<'_> {
     }
 
     fn all_reduce<'b>(&self, x: Value<'b>, reducer: ComputationId) -> Value<'b> {
+        let most = if self.size == 2 { GATHERED_PAIR_BYTES } else { GATHERED_BYTES };
         if self.groups.iter().any(|group| group.len() != self.size) {
             return self.uneven_all_reduce(x, reducer);
-        } else if self.size <= 2 || x.shape().bytes().saturating_mul(self.size) <= GATHERED_BYTES {
+        } else if self.size <= 1 || x.shape().bytes().saturating_mul(self.size) <= most {
             return self.fold(self.gather(x), reducer);
         }
         let count: usize = x.dims().iter().product();
