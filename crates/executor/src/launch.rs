@@ -50,6 +50,7 @@ pub struct HostCall<'a> {
     pub results: &'a [*mut u8],
     /// Calls a task once for each number below a count, on the run's threads.
     pub for_each: &'a (dyn Fn(usize, Task) + Sync),
+    pub(crate) pool: &'a Pool,
 }
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);

@@ -1,7 +1,7 @@
 //! A program made ready to run: its code mapped, its library calls planned, its blocks scheduled.
 
 use crate::loader::Code;
-use crate::program::{self, Buffer, BufferId, Host, KernelId, Pipeline, Program, Work};
+use crate::program::{self, Buffer, BufferId, Host, HostOp, KernelId, Pipeline, Program, Work};
 use crate::schedule::Graph;
 use phlox_kernels::{Call, FloatMode, Isa, Plan};
 use phlox_shape::{Error, ErrorKind, Result};
@@ -15,6 +15,8 @@ pub struct Loaded {
     pub(crate) entry: Block,
     pub(crate) hosts: Vec<Host>,
     pub(crate) host_origins: Vec<Option<u32>>,
+    /// Whether any of them is an exchange.
+    pub(crate) exchanges: bool,
     pub(crate) keep_denormals: bool,
     arena_bytes: usize,
     thread_scratch: usize,
@@ -180,6 +182,7 @@ impl Loaded {
             buffers: program.buffers.clone(),
             cost_ns: entry.steps.iter().fold(0, |sum, step| step.cost_ns.saturating_add(sum)),
             entry,
+            exchanges: preparation.hosts.iter().any(|host| matches!(host.op, HostOp::Exchange(_))),
             hosts: preparation.hosts,
             host_origins: preparation.host_origins,
             keep_denormals: program.keep_denormals,

@@ -39,13 +39,24 @@ struct Board {
     /// The notices from here on have never been used.
     used: AtomicUsize,
     watchers: AtomicUsize,
+    /// The threads that are awake and drive devices that work together. Each needs a core.
+    drivers: AtomicUsize,
+    threads: usize,
 }
 
 /// Threads that any number of runs can share.
 pub struct Pool {
     workers: Option<rayon::ThreadPool>,
     board: Arc<Board>,
-    threads: usize,
+}
+
+/// Counts its thread among the board's drivers.
+pub(crate) struct Driving<'a>(&'a Pool);
+
+impl Drop for Driving<'_> {
+    fn drop(&mut self) {
+        self.0.stop_driving();
+    }
 }
 
 /// Waits by spinning, then by yielding, then by sleeping.
@@ -64,6 +75,11 @@ impl Backoff {
 }
 
 impl Board {
+    /// How many threads can watch without taking a driver's core, which would hold up all that wait for it.
+    fn room(&self) -> usize {
+        self.threads.saturating_sub(self.drivers.load(Relaxed).max(1))
+    }
+
     /// Joins each open offer that `wanted` accepts, and says whether any had work.
     fn help(&self, thread: usize, wanted: impl Fn(&Offer) -> bool) -> bool {
         let mut helped = false;
@@ -90,7 +106,7 @@ impl Board {
     fn watch(&self) {
         let (thread, mut idle_since) =
             (rayon::current_thread_index().map_or(0, |index| index + 1), Instant::now());
-        while idle_since.elapsed() < PATIENCE {
+        while idle_since.elapsed() < PATIENCE && self.watchers.load(Relaxed) <= self.room() {
             for _ in 0..32 {
                 if self.help(thread, |_| true) {
                     idle_since = Instant::now();
@@ -118,16 +134,34 @@ impl Pool {
         let workers =
             workers.map_err(|error| Error::exhausted(format!("cannot start {threads} threads: {error}")))?;
         let notices = (0..4 * threads + 8).map(|_| Notice::default()).collect();
-        Ok(Self {
-            workers,
-            threads,
-            board: Arc::new(Board { notices, used: AtomicUsize::new(0), watchers: AtomicUsize::new(0) }),
-        })
+        let [used, watchers, drivers] = Default::default();
+        Ok(Self { workers, board: Arc::new(Board { notices, used, watchers, drivers, threads }) })
     }
 
     /// The number of threads that work on a run.
     pub fn threads(&self) -> usize {
-        self.threads
+        self.board.threads
+    }
+
+    pub(crate) fn drive(&self) -> Driving<'_> {
+        self.board.drivers.fetch_add(1, Relaxed);
+        Driving(self)
+    }
+
+    /// Leaves this thread's core to a watcher, if another driver has work to share.
+    fn stop_driving(&self) {
+        self.board.drivers.fetch_sub(1, Relaxed);
+        let notices = &self.board.notices[..self.board.used.load(Relaxed)];
+        if notices.iter().any(|notice| notice.state.load(Relaxed) & OPEN != 0) {
+            self.wake(usize::MAX);
+        }
+    }
+
+    /// Parks a thread that is [driving](Pool::drive).
+    pub(crate) fn rest(&self, timeout: Duration) {
+        self.stop_driving();
+        std::thread::park_timeout(timeout);
+        self.board.drivers.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn is_awake(&self) -> bool {
@@ -136,7 +170,7 @@ impl Pool {
 
     /// Makes sure that up to this many other threads are watching, or soon will be.
     pub(crate) fn wake(&self, helpers: usize) {
-        let (Some(workers), wanted) = (&self.workers, helpers.min(self.threads - 1)) else { return };
+        let (Some(workers), wanted) = (&self.workers, helpers.min(self.board.room())) else { return };
         while self
             .board
             .watchers
@@ -187,6 +221,6 @@ impl Pool {
 
 impl std::fmt::Debug for Pool {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Pool").field("threads", &self.threads).finish()
+        f.debug_struct("Pool").field("threads", &self.threads()).finish()
     }
 }

@@ -82,6 +82,7 @@ impl Loaded {
             failure: OnceLock::new(),
         };
         let _mode = FloatMode::enter(self.keep_denormals);
+        let _driving = self.exchanges.then(|| launch.pool.drive());
         run.guarded(|| run.block(&self.entry));
         let stopped =
             run.is_stopping().then(|| Error::new(ErrorKind::Cancelled, "the execution was cancelled"));
@@ -230,6 +231,7 @@ impl Run<'_> {
                         operands: &self.addresses(&op.operands),
                         results: &self.addresses(&op.results),
                         for_each: &|tasks, task| self.for_each(step, tasks, task),
+                        pool: self.launch.pool,
                     };
                     let missing =
                         || Err(Error::invalid("the program has host ops, and the launch has no host"));

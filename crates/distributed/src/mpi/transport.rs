@@ -199,9 +199,11 @@ impl Drop for Passage<'_> {
             // MPI cannot give the memory back, so the process cannot go on.
             if !world.wait(GRACE, |office| self.settle(office) < left) {
                 let [from, to] = [self.part.from, self.part.to].map(|place| self.link.places[place].0);
-                let mpi = world.office().mpi;
+                let (cause, mpi) =
+                    (self.link.failure().map(|error| format!("{error}; and ")), world.office().mpi);
                 mpi.abort(&format!(
-                    "a transfer from device {from} to device {to} has not moved for {GRACE:?}"
+                    "{}a transfer from device {from} to device {to} has not moved for {GRACE:?}",
+                    cause.unwrap_or_default()
                 ));
             }
         }

@@ -3,8 +3,8 @@
 use super::route::{Leg, Route};
 use super::table::{Places, Table, Taken};
 use super::{Part, Progress, Transfer, Transport};
-use crate::HostCall;
 use crate::run::COPY_PIECE_BYTES;
+use crate::{HostCall, Pool};
 use phlox_shape::{Error, ErrorKind, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::*};
@@ -137,7 +137,7 @@ impl Rendezvous {
         // SAFETY: the range is within the result, and no part goes there.
         unsafe { result.add(route.zeros.start).write_bytes(0, route.zeros.len()) };
 
-        let mut wait = Wait::new();
+        let mut wait = Wait::new(call.pool);
         loop {
             self.bells[place].rung.store(false, Relaxed);
             let mut table = self.table();
@@ -243,17 +243,18 @@ impl Drop for Reading<'_> {
 }
 
 /// The clock of one device at one exchange.
-struct Wait {
+struct Wait<'a> {
+    pool: &'a Pool,
     start: Instant,
     checked: Instant,
     /// When a transfer last moved.
     moved: Instant,
 }
 
-impl Wait {
-    fn new() -> Self {
+impl<'a> Wait<'a> {
+    fn new(pool: &'a Pool) -> Self {
         let start = Instant::now();
-        Self { start, checked: start, moved: start }
+        Self { pool, start, checked: start, moved: start }
     }
 
     fn is_time_to_check(&mut self) -> bool {
@@ -269,7 +270,7 @@ impl Wait {
         let start = Instant::now();
         while !bell.rung.load(Acquire) {
             if start.elapsed() > PATIENCE || start - self.start >= POLL {
-                return thread::park_timeout(POLL);
+                return self.pool.rest(POLL);
             }
             thread::yield_now();
         }
@@ -289,7 +290,7 @@ impl Wait {
         match self.moved.elapsed() {
             _ if transfers.is_empty() => {}
             idle if idle < 4 * PATIENCE => thread::yield_now(),
-            idle => thread::park_timeout(REMOTE_POLL.min(idle / 32)),
+            idle => self.pool.rest(REMOTE_POLL.min(idle / 32)),
         }
         Ok(())
     }
