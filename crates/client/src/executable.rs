@@ -73,11 +73,11 @@ impl Executable {
             None => client.devices().to_vec(),
         };
         devices.retain(Device::is_addressable);
-        ensure!(!devices.is_empty(), "none of the assigned devices belongs to this process");
         let (toolchain, signature, mut placed) =
             (client.toolchain(), Signature::of(&module)?, settings.clone());
         // A plugin's code is tied to its devices.
         if let Toolchain::Plugin(_) = toolchain {
+            ensure!(!devices.is_empty(), "none of the assigned devices belongs to this process");
             placed.assignment.clone_from(&assignment);
         }
         let key = toolchain.key(&module, &placed);
@@ -160,7 +160,7 @@ impl Executable {
         self.0.assignment.as_ref()
     }
 
-    /// Those of them that this process can use, in the order of [`DeviceAssignment::devices`].
+    /// Those of them that this process can use, in the order of [`DeviceAssignment::devices`]. There may be none.
     pub fn addressable_devices(&self) -> &[Device] {
         if self.0.assignment.is_some() { &self.0.devices } else { &[] }
     }
@@ -181,7 +181,7 @@ impl Executable {
             Code::Native { program, loaded } => (program, loaded),
             Code::Plugin(code) => return code.memory_usage(),
         };
-        let threads = self.0.devices[0].runtime().pool.threads();
+        let threads = self.0.devices.first().map_or(0, |device| device.runtime().pool.threads());
         let total = |shapes: &mut dyn Iterator<Item = &ArrayShape>| {
             shapes.map(ArrayShape::bytes).fold(0, usize::saturating_add)
         };

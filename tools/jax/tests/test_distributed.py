@@ -120,6 +120,17 @@ def test_pmap_and_the_host_utilities(job):
     assert reports == [[0, [0, 1], [6, 16], [5, 6]], [1, [2, 3], [26, 36], [5, 6]]]
 
 
+def test_a_program_on_some_of_the_devices(job):
+    source = """
+        def total(devices):
+            x = jax.device_put(np.arange(8), NamedSharding(Mesh(np.array(devices), "i"), P("i")))
+            return [int(shard.data) for shard in jax.jit(jnp.sum)(x).addressable_shards]
+        report([total(jax.devices()[1:3]), total(jax.devices()[:2])])
+    """
+    succeeded, output, reports = job(source)
+    assert succeeded and reports == [[[28], [28, 28]], [[28], []]], output
+
+
 def test_without_mpirun_it_says_so(job):
     source = """
         try:

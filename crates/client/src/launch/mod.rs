@@ -164,6 +164,7 @@ impl Executable {
     pub fn run(&self, arguments: &[Argument]) -> Result<Vec<Buffer>> {
         let count = self.addressable_devices().len();
         ensure!(count <= 1, "{} runs on {count} devices, so use `execute`", self.name());
+        ensure!(!self.0.devices.is_empty(), "none of the devices of {} belongs to this process", self.name());
         let place = arguments
             .first()
             .map(|first| first.buffer().device())
@@ -178,9 +179,12 @@ impl Executable {
     /// An error means that nothing was launched and nothing donated. A later failure is in the [`Execution`].
     pub fn execute(&self, arguments: &[&[Argument]], options: &ExecuteOptions) -> Result<Vec<Execution>> {
         let (devices, name) = (self.addressable_devices(), self.name());
-        ensure!(!devices.is_empty(), "{name} is portable, so use `execute_portable`");
+        ensure!(self.assignment().is_some(), "{name} is portable, so use `execute_portable`");
         let (wanted, given) = (devices.len(), arguments.len());
         ensure!(wanted == given, "{name} runs on {wanted} devices, but was given {given} lists of arguments");
+        if devices.is_empty() {
+            return Ok(Vec::new());
+        }
         let shares = devices.iter().zip(arguments).enumerate().map(|(i, (device, arguments))| Share {
             device,
             place: self.place(i),

@@ -93,6 +93,16 @@ fn without_mpirun_all_but_collectives_between_processes_work() {
         invalid(foreign.memory_stats(), &words);
 
         assert_eq!(run(&compile(&client, &replicated(2, 4, "", SUM)), &[1.0, 2.0]), [Ok(3.0), Ok(3.0)]);
+        let away =
+            options(|options| options.assignment = DeviceAssignment::new(1, 1, vec![foreign.id()]).ok());
+        if !on_plugin {
+            let away = client.compile(&module(ADD), &away).unwrap();
+            assert!(
+                away.execute(&[], &ExecuteOptions::default()).unwrap().is_empty()
+                    && away.memory_usage().is_ok()
+            );
+            invalid(away.run(&[]), "none of the devices of add belongs to this process");
+        }
         let body = "i = u32[] replica-id()  f = f32[] convert(i)  ROOT y = $T broadcast(f), dimensions={}";
         let reversed =
             options(|options| options.assignment = DeviceAssignment::new(5, 1, vec![4, 3, 2, 1, 0]).ok());
