@@ -82,6 +82,8 @@ fn errors_name_the_cause_and_the_place() {
     }
     let deep = format!("ENTRY main {{ x = {} parameter(0) }}", "(".repeat(100_000));
     assert!(Module::parse(&deep).unwrap_err().message().contains("nest deeper"));
+    let axes = format!("ENTRY main {{ x = f32[] parameter(0), sharding={{mesh[{}]}} }}", "'a'=1,".repeat(65));
+    assert!(Module::parse(&axes).unwrap_err().message().contains("more than 64 mesh axes"));
 }
 
 #[test]

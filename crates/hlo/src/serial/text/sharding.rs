@@ -2,7 +2,7 @@
 
 use super::cursor::Cursor;
 use crate::serial::codes::cut_groups;
-use phlox_shape::{Error, MeshAxis, MeshSharding, Result, Sharding, Subgroup, Tiling};
+use phlox_shape::{Error, MAX_RANK, MeshAxis, MeshSharding, Result, Sharding, Subgroup, Tiling};
 
 impl Cursor<'_> {
     pub fn sharding(&mut self) -> Result<Sharding> {
@@ -109,6 +109,9 @@ impl Cursor<'_> {
     fn mesh(&mut self) -> Result<(MeshSharding, Vec<String>)> {
         let (mut mesh, mut names) = (MeshSharding::default(), Vec::new());
         mesh.axes = self.list("[", "]", |c| {
+            if names.len() == MAX_RANK {
+                return Err(c.error(format!("there are more than {MAX_RANK} mesh axes")));
+            }
             names.push(c.axis_name()?);
             c.expect("=").and_then(|()| c.integer())
         })?;
