@@ -47,7 +47,7 @@ def main() -> None:
         try:
             run(pathlib.Path(folder), simplify=mode == "usual")
             print("answer:", flush=True)
-        except Exception as error:
+        except (RuntimeError, TypeError, ValueError) as error:
             # Without its numbers and shapes, a message can be counted with others of its kind.
             kind = re.sub(r'loc\("[^"]*"\)|\[[^]]*\]|\d+', "_", " ".join(str(error).split()))
             print(f"answer:refuses: {kind[:110]}", flush=True)

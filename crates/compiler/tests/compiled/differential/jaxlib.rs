@@ -4,7 +4,7 @@ use super::{Worker, folder, report, seeds};
 use crate::check::{Bound, Case};
 use crate::generate::generate;
 use phlox_hlo::{Op, UnaryOp};
-use phlox_shape::{Array, Literal};
+use phlox_shape::{Array, ArrayShape, ElementType::*, Literal};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
@@ -23,7 +23,10 @@ fn verdict(case: &Case, mode: &str, jaxlib: &mut Worker, folder: &Path) -> Verdi
     for (computation, id) in module.canonical_order() {
         let instruction = &mut module[computation][id];
         instruction.shape = instruction.shape.without_layout();
-        let unsigned = instruction.shape.as_array().is_ok_and(|array| array.ty().is_unsigned());
+        let ty = instruction.shape.as_array().map_or(Pred, ArrayShape::ty);
+        if matches!(ty, S1 | U1 | F4E2M1Fn | F6E2M3Fn | F6E3M2Fn) {
+            return Verdict::Silent("left out: jaxlib lacks or mishandles one of its types".into());
+        }
         match instruction.op {
             Op::Bitcast => {
                 return Verdict::Silent(
@@ -31,7 +34,7 @@ fn verdict(case: &Case, mode: &str, jaxlib: &mut Worker, folder: &Path) -> Verdi
                 );
             }
             // The way into jaxlib is through StableHLO, which lacks this.
-            Op::Unary(UnaryOp::Abs) if unsigned => instruction.op = Op::Convert,
+            Op::Unary(UnaryOp::Abs) if ty.is_unsigned() => instruction.op = Op::Convert,
             _ => {}
         }
     }
@@ -49,6 +52,8 @@ fn verdict(case: &Case, mode: &str, jaxlib: &mut Worker, folder: &Path) -> Verdi
         Array::from_bytes(like.shape().ty(), like.shape().dims(), bytes).unwrap()
     };
     let actual = Vec::from_iter(expected.iter().enumerate().map(read));
+    // XLA takes `x + 0` to be `x`, so the signs of its zeros tell nothing.
+    let case = Case { bound: Bound::Equal, ..case.clone() };
     case.compare(&actual, &expected).map_or_else(Verdict::Disagrees, |()| Verdict::Agrees)
 }
 
@@ -69,7 +74,6 @@ fn third_opinion() {
             Verdict::Agrees => "agrees".into(),
             Verdict::Silent(why) => why,
             Verdict::Disagrees(_) if matches!(ask(&case, "unsimplified"), Verdict::Agrees) => {
-                println!("seed {seed} differs only with XLA's simplifier");
                 "agrees without its simplifier".into()
             }
             Verdict::Disagrees(why) => {
@@ -83,11 +87,10 @@ fn third_opinion() {
                 "disagrees".into()
             }
         };
-        let values = if let Bound::Identical = case.bound { "extreme" } else { "ordinary" };
-        *counts.entry((values, outcome)).or_insert(0) += 1;
+        println!("seed {seed}: {outcome}");
+        *counts.entry(outcome).or_insert(0) += 1;
     }
-    counts.iter().for_each(|((values, outcome), count)| println!("{count:6}  {values} values: {outcome}"));
-    let count =
-        |wanted: &str| counts.iter().filter(|(key, _)| key.1 == wanted).map(|entry| entry.1).sum::<usize>();
+    counts.iter().for_each(|(outcome, count)| println!("{count:6}  {outcome}"));
+    let count = |outcome: &str| counts.get(outcome).copied().unwrap_or(0);
     assert!(count("agrees") > 9 * count("disagrees"), "jaxlib has faults of its own, but not so many");
 }

@@ -1,10 +1,11 @@
 //! Cuts a failing case down to the instructions that matter.
 //!
-//! Each edit leaves the remaining instructions with the values that they had, so the comparison stays exact.
+//! Each edit leaves the remaining instructions with the values that they had, or puts zeros in a loop or a
+//! branch, so the comparison stays exact.
 
 use crate::check::Case;
-use phlox_hlo::{BinaryOp, Computation, InstrId, Instruction, Module, Op};
-use phlox_shape::{Literal, Shape};
+use phlox_hlo::{BinaryOp, Computation, ComputationId, InstrId, Instruction, Module, Op};
+use phlox_shape::{Array, Literal, Shape};
 
 /// A case that fails too, from which no one edit gives a smaller one, and why it fails.
 pub fn shrink(mut case: Case, fails: &mut dyn FnMut(&Case) -> Option<String>) -> (Case, Option<String>) {
@@ -45,7 +46,41 @@ fn edits(case: &Case) -> Vec<Case> {
     }
     edits.extend(entry.ids().filter_map(|id| entered(case, &values, &entry[id])));
     edits.extend(arrays.iter().rev().map(|&id| rebuilt(case, &values, &results, Some(id))));
+    let nested = case.module.canonical_order().into_iter().rev().filter(|at| at.0 != case.module.entry_id());
+    edits.extend(nested.filter_map(|(computation, id)| zeroed(case, computation, id)));
     edits
+}
+
+/// With zeros for an array of a called computation. Scalars stay, since they may count a loop's trips.
+fn zeroed(case: &Case, computation: ComputationId, id: InstrId) -> Option<Case> {
+    let (mut module, old) = (case.module.clone(), &case.module[computation][id]);
+    let shape = old.shape.as_array().ok().filter(|shape| shape.rank() > 0 && !old.operands.is_empty())?;
+    let zeros = Array::from_fn(shape.ty(), shape.dims(), |_| 0).unwrap();
+    module[computation][id] = Instruction::new(Op::Constant(zeros.into()), &[], old.shape.without_layout());
+    let mut pruned = module_of(&module, module.entry().clone());
+    pruned.aliases = module.aliases;
+    Some(Case { module: pruned, ..case.clone() })
+}
+
+/// Which instructions `results` need, if the one that is `cut` needs nothing.
+fn needed(computation: &Computation, results: &[InstrId], cut: Option<InstrId>) -> Vec<bool> {
+    let mut needed = Vec::from_iter(computation.ids().map(|id| results.contains(&id)));
+    for (id, instruction) in computation.iter().rev() {
+        if needed[id.index()] && Some(id) != cut {
+            instruction.operands.iter().for_each(|operand| needed[operand.index()] = true);
+        }
+    }
+    needed
+}
+
+fn without_dead_code(old: &Computation) -> Computation {
+    let needed = needed(old, &[old.parameters(), vec![old.root()]].concat(), None);
+    let (mut new, mut ids) = (Computation::new(old.name()), vec![old.root(); old.len()]);
+    for (id, instruction) in old.iter().filter(|(id, _)| needed[id.index()]) {
+        ids[id.index()] = new.push(instruction.remapped(|operand| ids[operand.index()]));
+    }
+    new.set_root(ids[old.root().index()]);
+    new
 }
 
 /// The value of each of the entry's instructions.
@@ -78,10 +113,11 @@ fn plain(case: &Case, aliases: bool) -> Case {
     case
 }
 
-/// The module of the computations that `entry` reaches.
+/// The module of what `entry` needs.
 fn module_of(source: &Module, entry: Computation) -> Module {
     let (mut whole, mut module) = (source.clone(), Module::new("shrunk"));
     let entry = whole.push(entry);
+    whole.ids().for_each(|id| whole[id] = without_dead_code(&whole[id]));
     let order = whole.post_order_from(entry);
     for &id in &order {
         let mut computation = whole[id].clone();
@@ -98,12 +134,7 @@ fn module_of(source: &Module, entry: Computation) -> Module {
 /// Only what `results` need, with the instruction `cut` turned into a parameter.
 fn rebuilt(case: &Case, values: &[Literal], results: &[InstrId], cut: Option<InstrId>) -> Case {
     let (old, mut entry, mut arguments) = (case.module.entry(), Computation::new("main"), Vec::new());
-    let mut needed = Vec::from_iter(old.ids().map(|id| results.contains(&id)));
-    for (id, instruction) in old.iter().rev() {
-        if needed[id.index()] && Some(id) != cut {
-            instruction.operands.iter().for_each(|operand| needed[operand.index()] = true);
-        }
-    }
+    let needed = needed(old, results, cut);
     let (mut ids, mut numbers) = (vec![old.root(); old.len()], vec![None; case.arguments.len()]);
     for (id, instruction) in old.iter().filter(|(id, _)| needed[id.index()]) {
         if let Op::Parameter(number) = instruction.op {
