@@ -80,7 +80,7 @@ def first_failure(flags: list[str]) -> str | None:
     program = re.search(r"Executable .*\((.*)\)", built.stderr)
     if built.returncode != 0 or program is None:
         sys.exit(built.stderr)
-    test = [COPY / program[1], "--exact", "differential::random_modules", "--nocapture"]
+    test = [str(COPY / program[1]), "--exact", "differential::random_modules", "--nocapture"]
     with subprocess.Popen(test, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
         printed = ""
         for line in run.stdout or ():
