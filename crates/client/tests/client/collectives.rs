@@ -275,11 +275,11 @@ fn cancelling_or_resetting_one_device_ends_the_run_at_any_point() {
 
 on_both!(a_device_that_never_arrives_is_named);
 fn a_device_that_never_arrives_is_named() {
-    let client = client_with(|options| (options.devices, options.collective_timeout) = (3, 10 * MOMENT));
-    let sum = compile(&client, &replicated(3, 4, "", SUM));
-    let words = "timed out after 300ms: device 1 did not reach the collective";
-    for execution in [share(&sum, 0, 1.0, Some(1)), share(&sum, 2, 1.0, Some(1))] {
-        fails(outcome(&execution), ErrorKind::DeadlineExceeded, words);
+    let client = client_with(|options| (options.devices, options.collective_timeout) = (4, MOMENT));
+    let sum = compile(&client, &replicated(4, 4, "", &SUM.replace("{}", "{{0,1},{2,3}}")));
+    // Those that come late get the same error.
+    for index in [2, 3, 0] {
+        let words = "device 2 timed out after 30ms: device 3 did not reach the collective";
+        fails(outcome(&share(&sum, index, 1.0, Some(1))), ErrorKind::DeadlineExceeded, words);
     }
-    fails(outcome(&share(&sum, 1, 1.0, Some(1))), ErrorKind::DeadlineExceeded, words);
 }

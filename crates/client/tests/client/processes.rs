@@ -239,7 +239,7 @@ fn failures_pass_between_processes_and_later_runs_work() {
 #[test]
 fn a_process_that_is_late_or_has_exited_is_named() {
     on_ranks(2, |node| {
-        let hasty = [Duration::from_secs(1), LONG][node.id() as usize];
+        let hasty = [Duration::from_secs(2), LONG][node.id() as usize];
         let client =
             client_with(|options| (options.node, options.collective_timeout) = (Some(node.clone()), hasty));
         let (sum, store) = (compile(&client, &replicated(2, LARGE, "", SUM)), node.store());

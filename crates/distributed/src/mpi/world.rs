@@ -5,6 +5,7 @@ use super::note::{Channel, Note};
 use super::office::Office;
 use crate::KeyValueStore;
 use phlox_shape::{Error, ErrorKind, Result};
+use std::collections::hash_map::Entry;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -125,8 +126,8 @@ impl World {
     fn leave(&self) {
         let mut office = self.office();
         let begun = office.begun.clone();
-        if !office.leaving.contains_key(&self.rank) {
-            office.leaving.insert(self.rank, begun.clone());
+        if let Entry::Vacant(entry) = office.leaving.entry(self.rank) {
+            entry.insert(begun.clone());
             let note = Note::Leaving(begun);
             office.others().for_each(|rank| _ = office.write(rank, &note, &[]));
         }
