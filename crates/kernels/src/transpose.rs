@@ -100,7 +100,7 @@ pub(crate) fn plan(spec: &Transpose, isa: Isa) -> Result<Box<dyn Kernel>> {
     };
     let (rows, columns) = (take(&|dim| dim.to == bytes), take(&|dim| dim.from == bytes));
     // About 64 KiB, and square unless one side is short.
-    let (elements, side) = (((64 << 10) / bytes).max(1), (512 / bytes).clamp(4, 256));
+    let (elements, side) = (((64 << 10) / bytes).max(1), (512 / bytes).clamp(4, 128));
     let width = columns.size.min(side.max(elements / rows.size));
     let tile = (rows.size.min((elements / width).next_multiple_of(side).max(side)), width);
     Ok(Box::new(Tiled { isa, bytes, rows, columns, tile, outer: dims, total_bytes }))
