@@ -105,6 +105,8 @@ def main() -> int:
     # The first two hold the peer's LAPACK to old instructions, and a cache would hide our compile time.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PHLOX_CACHE_DIR"):
         os.environ.pop(variable, None)
+    # PyTorch's idle threads would otherwise spin for 200 ms, through the turns of the others.
+    os.environ["KMP_BLOCKTIME"] = "10"
     for module in ["workloads"] + ["variants"] * options.variants:
         importlib.import_module(module)
     names = fnmatch.filter(WORKLOADS, options.k)
