@@ -24,7 +24,7 @@ use emit::Emitter;
 use flow::Flow;
 use marks::Marks;
 use phlox_hlo::{Instruction, Module, Op};
-use phlox_shape::{Error, Result, Shape, Sharding, ensure};
+use phlox_shape::{DeviceAssignment, Error, Result, Shape, Sharding, ensure};
 use placement::Placement;
 use reshard::Devices;
 use split::{Split, gcd};
@@ -77,6 +77,8 @@ fn aliased_leaves(module: &Module) -> Vec<(usize, usize)> {
 /// The module in the form that the partitioner reads, and the placement of each of its arrays.
 fn analyse(source: &Module, options: &Options) -> Result<(Module, Marks, Flow)> {
     admit::admit(source)?;
+    // This bounds the number of devices, for each of which there are tables.
+    DeviceAssignment::default_placement(source.replicas, source.partitions)?;
     for (at, id) in source.canonical_order() {
         if source[at][id]
             .shape

@@ -292,4 +292,7 @@ fn a_sharding_for_other_devices_is_refused() {
         parse(2, "ENTRY main { x = f32[8,6] parameter(0)  y = f32[8,6] abs(x), ROWS  z = f32[8,6] abs(y) }");
     let error = partition(&module, &Options::default()).unwrap_err().to_string();
     assert!(error.contains("instruction y") && error.ends_with("does not suit 2 partitions"), "{error}");
+    let module = parse(1 << 40, "ENTRY main { x = f32[8,6] parameter(0), sharding={manual} }");
+    let error = partition(&module, &Options::default()).unwrap_err().to_string();
+    assert!(error.ends_with("needs 1 to 131072 devices"), "{error}");
 }
