@@ -10,14 +10,16 @@ fn teams(computation: &Computation, effects: &[bool]) -> FxHashMap<InstrId, Vec<
     let (mut leaders, mut teams) = (FxHashMap::<&Op, InstrId>::default(), FxHashMap::<_, Vec<_>>::default());
     for (id, Instruction { op, operands, shape, .. }) in computation.iter() {
         match op {
-            Op::Collective(collective) if matches!(collective.kind, CollectiveKind::AllReduce { .. }) => {
-                if shape.bytes() <= JOINED_BYTES {
-                    let leader = leaders.entry(op).or_insert(id);
-                    *leader = if operands[0] < *leader { *leader } else { id };
-                    teams.entry(*leader).or_default().push(id);
+            Op::Collective(collective) => {
+                if !matches!(collective.kind, CollectiveKind::AllReduce { .. })
+                    || shape.bytes() > JOINED_BYTES
+                {
+                    continue;
                 }
+                let leader = leaders.entry(op).or_insert(id);
+                *leader = if operands[0] < *leader { *leader } else { id };
+                teams.entry(*leader).or_default().push(id);
             }
-            Op::Collective(_) => {}
             // Another device may be waiting for this to happen first.
             _ if crate::rewrite::has_effect(op, effects) => leaders.clear(),
             _ => {}

@@ -114,8 +114,8 @@ impl Flow {
             }
         }
         for factor in factors {
-            for k in if results_only { rule.operands } else { 0 }..slots.len() {
-                let slot = &mut self.slots[slots[k]];
+            for (k, &id) in slots.iter().enumerate().skip(if results_only { rule.operands } else { 0 }) {
+                let slot = &mut self.slots[id];
                 let Some(d) = rule.arrays[k].iter().position(|dim| dim.factors.contains(&factor)) else {
                     continue;
                 };
@@ -131,7 +131,7 @@ impl Flow {
                 let mut finer = prefixes.map(|count| slot.placement.with(d, split.major(count)));
                 if let Some(placement) = finer.find(|placement| placement.is_valid()) {
                     slot.placement = placement;
-                    changed.push(slots[k]);
+                    changed.push(id);
                 }
             }
         }
