@@ -3,7 +3,7 @@
 //! [`assign`] makes a [`Plan`], and [`check`] proves one right without sharing any of that code.
 //!
 //! ```
-//! use phlox_buffers::{Location, assign, check};
+//! use phlox_buffers::{assign, check};
 //!
 //! let module = "ENTRY main {
 //!       x = f32[1024] parameter(0)
@@ -14,7 +14,6 @@
 //! let plan = assign(&module)?;
 //! check(&module, &plan)?;
 //! assert_eq!(plan.arena_bytes, 4096);
-//! assert_eq!(plan[plan.results[0]].location, Location::Result(0));
 //! # Ok::<(), phlox_shape::Error>(())
 //! ```
 //!
@@ -44,4 +43,6 @@ mod storage;
 
 pub use checker::check;
 pub use emit::assign;
-pub use plan::{ALIGNMENT, Action, Block, Buffer, BufferId, Location, Plan};
+pub use plan::{ALIGNMENT, Plan};
+#[doc(hidden)]
+pub use plan::{Action, Block, Buffer, BufferId, Location};

@@ -120,19 +120,24 @@ pub struct Block {
     pub successors: Vec<Vec<u32>>,
 }
 
-/// The order in which a module's instructions run, and the memory that each value lives in.
+/// The order in which a module's instructions run, and the memory that each value lives in. It can be printed.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Plan {
     /// Every buffer.
+    #[doc(hidden)]
     pub buffers: Vec<Buffer>,
     /// The temporary memory that one run needs.
     pub arena_bytes: usize,
     /// Where each leaf of the parameters must be at the start; a token gets an empty buffer. A leaf that the
     /// module aliases to an output is at that [`Location::Result`], where the caller donates or copies it.
+    #[doc(hidden)]
     pub parameters: Vec<BufferId>,
     /// Where each leaf of the result is at the end: at its own [`Location::Result`]. A token gets an empty buffer.
+    #[doc(hidden)]
     pub results: Vec<BufferId>,
     /// The entry computation's steps.
+    #[doc(hidden)]
     pub entry: Block,
 }
 

@@ -2,14 +2,21 @@
 //!
 //! ```
 //! use phlox_compiler::{Hooks, Options, compile};
+//! use phlox_executor::{Launch, Loaded, Pool};
 //!
 //! let module = "HloModule double
 //! ENTRY main {
-//!   x = f32[1000] parameter(0)
-//!   ROOT sum = f32[1000] add(x, x)
+//!   x = f32[3] parameter(0)
+//!   ROOT sum = f32[3] add(x, x)
 //! }".parse()?;
-//! let compiled = compile(&module, &Options::default(), &Hooks::default())?;
-//! assert_eq!((compiled.program.kernels, compiled.program.arena_bytes), (1, 0));
+//! let loaded = Loaded::new(&compile(&module, &Options::default(), &Hooks::default())?.program)?;
+//! assert_eq!(loaded.arena_bytes(), 0);
+//!
+//! let (pool, x, mut sum) = (Pool::new(2)?, [1f32, 2.0, 3.0], [0f32; 3]);
+//! let (arguments, results) = ([x.as_ptr().cast()], [sum.as_mut_ptr().cast()]);
+//! // SAFETY: both arrays have the module's shapes, and it needs no arena.
+//! unsafe { loaded.run(&Launch::new(&pool, &arguments, &results, std::ptr::null_mut()))? };
+//! assert_eq!(sum, [2.0, 4.0, 6.0]);
 //! # Ok::<(), phlox_shape::Error>(())
 //! ```
 #![forbid(unsafe_code)]
@@ -82,9 +89,9 @@ fn join<T>(thread: std::thread::ScopedJoinHandle<Result<T>>) -> Result<T> {
 fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> {
     let (isa, check) = (options.isa.unwrap_or_else(Isa::detect), options.check || cfg!(debug_assertions));
     let machine = Machine::new(match isa {
-        Isa::Baseline => Level::Baseline,
         Isa::Avx2 => Level::Avx2,
         Isa::Avx512 => Level::Avx512,
+        _ => Level::Baseline,
     });
     let mut passes = phlox_passes::Options::default();
     (passes.keep_denormals, passes.verify) = (options.keep_denormals, check);

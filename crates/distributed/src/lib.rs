@@ -8,6 +8,8 @@ mod cluster;
 mod mpi;
 mod store;
 
+#[doc(hidden)]
 pub use cluster::{Cluster, Member};
+#[doc(hidden)]
 pub use mpi::leave;
 pub use store::{KeyValueStore, Node};

@@ -23,13 +23,14 @@ pub struct Launch<'a> {
     /// Setting this ends the run soon, with an error.
     pub stop: Option<&'a AtomicBool>,
     /// Does the program's host ops, always on the thread that called [`Loaded::run`](crate::Loaded::run).
+    #[doc(hidden)]
     pub host: Option<&'a Handler<'a>>,
     /// Is told of each step after it has run.
     pub observer: Option<&'a (dyn Fn(&Timing) + Sync)>,
 }
 
 impl<'a> Launch<'a> {
-    /// A run that cannot be stopped, and has no host ops.
+    /// A run that cannot be stopped. It fails if the program has custom calls, feeds or collectives.
     pub fn new(pool: &'a Pool, arguments: &'a [*const u8], results: &'a [*mut u8], arena: *mut u8) -> Self {
         Self { pool, arguments, results, arena, stop: None, host: None, observer: None }
     }

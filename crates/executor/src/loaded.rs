@@ -212,6 +212,7 @@ impl Loaded {
     }
 
     /// The ops that [`Launch::host`](crate::Launch::host) may be asked to do.
+    #[doc(hidden)]
     pub fn host_ops(&self) -> &[Host] {
         &self.hosts
     }

@@ -22,24 +22,32 @@ pub fn kernel_symbol(kernel: KernelId) -> String {
     format!("k{kernel}")
 }
 
-/// Everything that is needed to run a module, and none of its names.
+/// Everything that is needed to run a module, and none of its names. Its serialised form is for this build alone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
     /// The instructions that the objects use.
+    #[doc(hidden)]
     pub isa: Isa,
     /// Whether denormal numbers are kept rather than flushed to zero.
+    #[doc(hidden)]
     pub keep_denormals: bool,
     /// Relocatable objects that between them define every kernel.
+    #[doc(hidden)]
     pub objects: Vec<Vec<u8>>,
     /// The number of kernels.
+    #[doc(hidden)]
     pub kernels: u32,
     /// Read-only data.
+    #[doc(hidden)]
     pub constants: Vec<Arc<Vec<u8>>>,
     /// The arrays that steps name. Several may use the same memory at different times.
+    #[doc(hidden)]
     pub buffers: Vec<Buffer>,
     /// The size of the temporary memory, which must be 64-aligned.
+    #[doc(hidden)]
     pub arena_bytes: usize,
     /// The steps.
+    #[doc(hidden)]
     pub entry: Block,
 }
 

@@ -73,6 +73,7 @@ pub struct Precision {
 /// Where a dot's algorithm rounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Rounding {
     /// The type that the operands are converted to.
     pub operands: ElementType,
@@ -84,6 +85,7 @@ pub struct Rounding {
 
 impl Precision {
     /// The rounding that the algorithm asks for. Those that emulate `f32` in several passes get `f32`.
+    #[doc(hidden)]
     pub fn rounding(&self) -> Option<Rounding> {
         use ElementType::{Bf16, F16, F32, F64};
         let (operands, mantissa_bits, result) = match self.algorithm.as_deref()?.strip_prefix("dot_")? {
@@ -140,6 +142,7 @@ pub struct RaggedDot {
 impl RaggedDot {
     /// The left operand's dimensions that the group sizes may vary over, given its rank: the batch
     /// dimensions, and those of the ragged dimension's own kind that come before it.
+    #[doc(hidden)]
     pub fn outer_dims(&self, rank: usize) -> Vec<usize> {
         let contracting = self.lhs_ragged.iter().any(|d| self.dot.lhs_contracting.contains(d));
         let kind = if contracting { self.dot.lhs_contracting.clone() } else { self.dot.lhs_free(rank) };
@@ -322,6 +325,7 @@ impl CustomCall {
     }
 
     /// Whether it is one of the two that pass between a whole array and each device's part of it.
+    #[doc(hidden)]
     pub fn is_manual_boundary(&self) -> bool {
         matches!(&*self.target, "SPMDFullToShardShape" | "SPMDShardToFullShape")
     }
@@ -329,6 +333,7 @@ impl CustomCall {
 
 /// A claim that a fusion can write one leaf of its result over an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(hidden)]
 pub struct Overwrite {
     /// The number of the result's leaf.
     pub output: usize,
@@ -347,8 +352,10 @@ pub struct Fusion {
     /// The fused computation.
     pub body: ComputationId,
     /// What the code generator allows buffer assignment to share. No serialised form carries this.
+    #[doc(hidden)]
     pub overwrites: Vec<Overwrite>,
     /// Temporary memory that the step needs while it runs. No serialised form carries this.
+    #[doc(hidden)]
     pub scratch_bytes: usize,
 }
 

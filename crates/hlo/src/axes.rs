@@ -47,6 +47,7 @@ fn same(operands: impl IntoIterator<Item = (usize, usize)>, result: Option<usize
 
 impl Op {
     /// The axes of a verified op on arrays. A dimension of an operand that is on none cannot be dynamic.
+    #[doc(hidden)]
     pub fn axes(&self, operands: &[&ArrayShape], result: &Shape) -> Vec<Axis> {
         let (Some(x), Some(Shape::Array(y))) = (operands.first(), result.leaves().first().copied()) else {
             return Vec::new();

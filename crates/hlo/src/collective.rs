@@ -91,6 +91,7 @@ impl Collective {
     }
 
     /// Whether its instruction's value is (operands, result, contexts...).
+    #[doc(hidden)]
     pub fn is_wrapped(&self) -> bool {
         self.started && !matches!(self.kind, CollectiveKind::AllReduce { .. })
     }

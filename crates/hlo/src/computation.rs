@@ -55,6 +55,7 @@ pub struct Info {
     pub backend_config: Vec<u8>,
     /// The number of the source instruction that this one was compiled from. See
     /// [`Module::number_origins`](crate::Module::number_origins).
+    #[doc(hidden)]
     pub origin: Option<u32>,
 }
 

@@ -81,6 +81,7 @@ impl Module {
 
 impl Op {
     /// Whether this is an element-wise elementary function, which costs many simple operations.
+    #[doc(hidden)]
     pub fn is_transcendental(&self) -> bool {
         use UnaryOp::*;
         match self {

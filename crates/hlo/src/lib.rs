@@ -16,6 +16,7 @@ mod sharded;
 mod verify;
 
 pub use attributes::*;
+#[doc(hidden)]
 pub use axes::{Axis, Extent};
 pub use builder::{Builder, Operand, Patch, Value};
 pub use collective::{Collective, CollectiveKind};

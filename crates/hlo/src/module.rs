@@ -143,6 +143,7 @@ impl Module {
 
     /// Sets each instruction's `origin` to its place in [`Module::canonical_order`], so that compiled
     /// steps can point back at the source without holding its names.
+    #[doc(hidden)]
     pub fn number_origins(&mut self) {
         for (number, (computation, id)) in self.canonical_order().into_iter().enumerate() {
             self[computation][id].info_mut().origin = Some(number as u32);

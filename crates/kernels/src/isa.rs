@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// A level of vector instructions. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Isa {
     /// What every CPU of the architecture has.
     Baseline,

@@ -15,6 +15,7 @@
 //! # Ok::<(), phlox_shape::Error>(())
 //! ```
 
+#[doc(hidden)]
 pub use crate::strided::copy_strided;
 
 use phlox_shape::{Array, ArrayShape, Error, Layout, MAX_ARRAY_BYTES, Result, ensure};

@@ -34,8 +34,8 @@
 //! the padding. Each dynamic dimension of the entry's parameters is one more trailing `s32[]` parameter, and
 //! each of its result one more trailing `s32[]` element of the result, which becomes a tuple if it was not.
 //! Both go by leaf, then by logical dimension. Sizes are clamped to their bounds. Only `set-dimension-size`
-//! shows the padding, when it makes a dimension grow. [`Op::axes`](phlox_hlo::Op::axes) says which
-//! dimensions of an op's operands may be dynamic; any other is refused.
+//! shows the padding, when it makes a dimension grow. A dynamic dimension that
+//! an op cannot work with is refused.
 //!
 //! **Tuples.** A tuple that `tuple` did not make is read only by `get-tuple-element`, once for each index.
 //! The state of a `while`, and the arguments and result of a `conditional`, are tuples that do not nest.

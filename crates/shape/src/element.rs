@@ -123,6 +123,7 @@ impl ElementType {
     }
 
     /// The encoding of a real floating-point type.
+    #[doc(hidden)]
     pub fn float_format(self) -> Option<FloatFormat> {
         match self.class() {
             Class::Float(format) => Some(format),

@@ -28,6 +28,7 @@ mod tiles;
 pub use assignment::DeviceAssignment;
 pub use element::ElementType;
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
 pub use float::{FloatFormat, Specials};
 pub use half::{bf16, f16};
 pub use layout::Layout;

@@ -109,6 +109,7 @@ impl Array {
     }
 
     /// The elements' bytes, shared with this array.
+    #[doc(hidden)]
     pub fn shared_bytes(&self) -> Arc<Vec<u8>> {
         self.bytes.clone()
     }

@@ -126,6 +126,7 @@ fn reordered(array: &Array, layout: &Layout) -> Option<Array> {
 impl Literal {
     /// This value as a message whose arrays order their dimensions as those of `model` do. XLA needs that of a
     /// constant. Where `model` does not fit, the order is row-major.
+    #[doc(hidden)]
     pub fn to_message_like(&self, model: &Shape) -> LiteralProto {
         let mut proto = LiteralProto { shape: Some((&self.shape()).into()), ..LiteralProto::default() };
         match self {
