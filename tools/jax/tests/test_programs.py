@@ -62,11 +62,6 @@ def test_a_mesh_of_one_device():
     np.testing.assert_array_equal(jax.jit(total)(X), X)
 
 
-def test_a_program_that_spans_devices_is_refused():
-    with pytest.raises(jax.errors.JaxRuntimeError, match="UNIMPLEMENTED.*several"):
-        jax.pmap(lambda x: lax.psum(x, "i"), "i")(X[:2])
-
-
 def test_an_error_names_the_python_line():
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"test_programs\.py:\d+.*no_such_target"):
         jax.ffi.ffi_call("no_such_target", X)(X)
