@@ -28,3 +28,22 @@ fn a_concatenation_of_very_many_parts() {
         ),
     );
 }
+
+#[test]
+fn floats_of_six_bits_split_and_join() {
+    for ty in ["f6e2m3fn", "f6e3m2fn"] {
+        for (piece, count, width) in [("u2", 3, 2), ("s1", 6, 1)] {
+            // Every pattern: `all` holds the pieces of the numbers below 64.
+            let body = format!(
+                "n = u8[64,{count}] iota(), iota_dimension=0 k = u8[64,{count}] iota(), iota_dimension=1
+                w = u8[] constant({width}) ws = u8[64,{count}] broadcast(w), dimensions={{}}
+                by = u8[64,{count}] multiply(k, ws) shifted = u8[64,{count}] shift-right-logical(n, by)
+                all = {piece}[64,{count}] convert(shifted) hidden = {piece}[64,{count}] opt-barrier(all)
+                joined = T[64] bitcast-convert(hidden) stored = T[64] opt-barrier(joined)
+                split = {piece}[64,{count}] bitcast-convert(stored)
+                ROOT r = (T[64], {piece}[64,{count}]) tuple(joined, split)"
+            );
+            exact(&[ty], &body);
+        }
+    }
+}
