@@ -138,12 +138,13 @@ fn reads_and_writes_at_the_far_end() {
     }
 }
 
+/// Sorts and scans are left out, since they need several times as much memory.
 #[test]
-#[ignore = "takes minutes and 16 GB; see docs/testing.md"]
+#[ignore = "takes 15 GB; see docs/testing.md"]
 fn every_kind_of_step() {
     let at = |row: usize, column: usize| pattern(row * COLUMNS + column);
     let total = |count: usize| (count / 251 * (250 * 251 / 2) + (0..count % 251).sum::<usize>()) as i128;
-    let programs: [Program; 16] = [
+    let programs: [Program; 15] = [
         ("ROOT r = u8[@N] multiply(flat, flat)", &|i| pattern(i).pow(2)),
         ("n = s64[@N] iota(), iota_dimension=0 c = s64[] constant(1000003) d = s64[@N] broadcast(c), dimensions={}
             q = s64[@N] divide(n, d) ROOT r = u8[@N] convert(q)", &|i| i as i128 / 1_000_003),
@@ -167,7 +168,6 @@ fn every_kind_of_step() {
         ("ROOT r = u8[@R,@C] reduce-window(x, zero), window={size=2x1 pad=0_1x0_0}, to_apply=add", &|i| {
             pattern(i) + if i + COLUMNS < ALL { pattern(i + COLUMNS) } else { 0 }
         }),
-        ("ROOT r = u8[@N] reduce-window(flat, zero), window={size=@N pad=2502200482_0}, to_apply=add", &|i| total(i + 1)),
         ("n = s32[@R] iota(), iota_dimension=0 k = s32[@R] reverse(n), dimensions={0}
             ROOT r = u8[@R,@C] gather(x, k), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0},
               index_vector_dim=1, slice_sizes={1,@C}", &|i| at(ROWS - 1 - i / COLUMNS, i % COLUMNS)),
