@@ -76,6 +76,10 @@ pub(super) fn encode(ty: ElementType, x: Val) -> Val {
     let magnitude = x.is_nan().select(pattern(format.nan()), magnitude);
     let sign = (bits >> i64::from(x.kind().bits() - ty.bits())) & format.sign_mask() as i64;
     match format.specials {
+        // Its denormals are those of `f32`, which compare equal to zero just when they are to be flushed.
+        _ if ty == ElementType::Bf16 => {
+            (magnitude.to(Kind::I32) << 16).bitcast(Kind::F32).eq(0.0).select(sign, magnitude | sign)
+        }
         Specials::NanNegativeZero => magnitude.eq(0).select(magnitude, magnitude | sign),
         Specials::Finite => magnitude ^ sign,
         _ => magnitude | sign,

@@ -47,3 +47,12 @@ fn floats_of_six_bits_split_and_join() {
         }
     }
 }
+
+#[test]
+fn narrowing_f64_to_bf16_flushes_denormals() {
+    exact(
+        &["f64"],
+        "x = T[37] parameter(0) c = T[] constant(4e-39) cs = T[37] broadcast(c), dimensions={}
+        tiny = T[37] multiply(x, cs) ROOT r = bf16[37] convert(tiny)",
+    );
+}
