@@ -1,4 +1,4 @@
-//! The saved form of an executable. `docs/caching.md` describes the format, which later releases must read.
+//! The saved form of an executable. `docs/formats.md` describes the format, which later releases must read.
 
 use crate::CompileOptions;
 use crate::compile::{Settings, Toolchain};

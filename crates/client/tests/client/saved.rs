@@ -3,7 +3,7 @@ use phlox_client::Argument::{Donate, Keep};
 use phlox_client::shape::{ArrayShape, DeviceAssignment, ElementType, Layout};
 use phlox_client::{Cpu, Donation, SavedExecutable};
 
-/// The sections of a file, read as `docs/caching.md` describes them.
+/// The sections of a file, read as `docs/formats.md` describes them.
 fn sections(file: &[u8]) -> Vec<(&[u8], &[u8])> {
     let (mut rest, mut sections) = (&file[12..file.len() - 32], Vec::new());
     while !rest.is_empty() {
