@@ -111,6 +111,16 @@ def test_a_callback_runs_once_on_the_whole_array():
     np.testing.assert_array_equal(seen, [X + 1])
 
 
+def test_a_partitioned_callback_sees_each_devices_shards():
+    seen = []
+    x = jax.device_put(X, NamedSharding(grid(), P("x", "y")))
+    jax.jit(lambda x: jax.debug.callback(lambda *shards: seen.append(shards), x, x.sum(0), partitioned=True))(
+        x
+    )
+    corners = sorted((float(tile[0, 0]), tile.shape, sums.shape) for tile, sums in seen)
+    assert corners == [(first, (4, 4), (4,)) for first in (0, 4, 32, 36)]
+
+
 def test_a_donated_shard_is_reused():
     x = jax.device_put(X, NamedSharding(grid(), P("x", "y")))
     places = [shard.data.unsafe_buffer_pointer() for shard in x.addressable_shards]

@@ -6,7 +6,7 @@ use super::local::{Local, is_within, linear_operands, local_shape};
 use super::marks::{Marks, Role};
 use super::placement::Placement;
 use super::reshard::{Devices, Placed};
-use super::rules::{dims, is_sum};
+use super::rules::{dims, is_sum, takes_shards};
 use super::split::Split;
 use crate::graph::{Graph, Output};
 use phlox_hlo::{CollectiveKind, Computation, ComputationId, InstrId, Instruction, Module, Op};
@@ -240,7 +240,9 @@ impl<'a> Emitter<'a> {
         let mut leaves = Vec::new();
         for (k, &slot) in inputs.iter().enumerate() {
             let unreduced = if linear.contains(&k) { parts.clone() } else { Split::default() };
-            leaves.push(self.get(body, slot, &Placement { unreduced, ..choice.placement(k) }));
+            let tiles =
+                if takes_shards(instruction) { self.placement(slot).clone() } else { choice.placement(k) };
+            leaves.push(self.get(body, slot, &Placement { unreduced, ..tiles }));
         }
         let (mut leaves, mut operands) = (leaves.into_iter(), Vec::new());
         for shape in instruction.operands.iter().map(|&id| &body.source[id].shape) {

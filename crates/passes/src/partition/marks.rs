@@ -1,6 +1,7 @@
 //! Turns shardings into ops of their own, called marks, so that they outlast the inlining of calls.
 
 use super::placement::Placement;
+use super::rules::takes_shards;
 use crate::rewrite::{Replacement, without_sharding};
 use phlox_hlo::{
     Collective, CollectiveKind, Computation, CustomCall, InstrId, Instruction, Module, Op, Value,
@@ -153,6 +154,7 @@ impl Marking<'_> {
                 copy.op = Op::Copy;
                 (self.new.push(copy), false)
             }
+            _ if takes_shards(source) => return Ok(self.new.push(copy)),
             (Op::SendDone(_) | Op::RecvDone(_) | Op::Collective(_), _) => (self.new.push(copy), false),
             (op, Some(owner)) if op.has_side_effect() || matches!(op, Op::CustomCall(_)) => {
                 let result = self.only_on(owner, copy)?;

@@ -262,6 +262,12 @@ impl Rule {
     }
 }
 
+/// Whether the op is JAX's callback for each device's own shards, which gives no arrays.
+pub(super) fn takes_shards(instruction: &Instruction) -> bool {
+    matches!(&instruction.op, Op::CustomCall(call) if call.target.starts_with("xla_ffi_partitioned_python_"))
+        && instruction.shape.bytes() == 0
+}
+
 /// Whether the indices pick single elements of dimension `d`.
 fn is_picked(dims: &IndexingDims, d: usize, size: usize) -> bool {
     size == 1 && dims.index_map.contains(&d)
