@@ -11,15 +11,33 @@ pub(crate) struct Mode {
     pub keep_denormals: bool,
 }
 
+/// Narrow floats are computed in `f32`, so only `f32`'s denormals are denormal for them.
+fn least_normal(ty: ElementType) -> f64 {
+    if ty.real() == ElementType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() }
+}
+
 impl Mode {
-    /// Narrow floats are computed in `f32`, so only `f32`'s denormals are denormal for them.
     fn flush(self, ty: ElementType, x: f64) -> f64 {
-        let least = if ty.real() == ElementType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
-        if !self.keep_denormals && x.abs() < least { 0f64.copysign(x) } else { x }
+        if !self.keep_denormals && x.abs() < least_normal(ty) { 0f64.copysign(x) } else { x }
+    }
+
+    /// Flushes the result of a rounded operation, given that of the operation with a doubled result. What counts is
+    /// whether it would be denormal at full precision, so a few results that round up to a normal number go too.
+    fn underflow(self, ty: ElementType, x: f64, doubled: f64) -> f64 {
+        let is_tiny = x.abs() == least_normal(ty) && doubled.abs() < 2.0 * x.abs();
+        if is_tiny && !self.keep_denormals { 0f64.copysign(x) } else { self.flush(ty, x) }
     }
 
     fn round(self, ty: ElementType, x: f64) -> f64 {
-        self.flush(ty, if ty.real() == ElementType::F64 { x } else { f64::from(x as f32) })
+        match ty.real() {
+            ElementType::F64 => self.flush(ty, x),
+            _ => self.underflow(ty, (x as f32).into(), ((2.0 * x) as f32).into()),
+        }
+    }
+
+    /// The result of an operation that rounds to `ty` by itself. `scale` gives it multiplied by a power of two.
+    fn scaled(self, ty: ElementType, scale: impl Fn(f64) -> f64) -> Scalar {
+        Scalar::Float(self.underflow(ty, scale(1.0), scale(2.0)))
     }
 
     pub fn read(self, ty: ElementType, bits: Bits) -> Scalar {
@@ -46,6 +64,8 @@ impl Mode {
             bits
         } else if from.real().is_float() && to.real().is_float() && wide(from) == wide(to) {
             Scalar::from_bits(from, bits).to_bits(to)
+        } else if wide(from) && to.real() == ElementType::F32 {
+            self.write(to, self.read(from, bits))
         } else {
             // Rounds once, where `write` would go through `f32`.
             let rounded = self.read(from, bits).to_bits(to);
@@ -84,11 +104,15 @@ impl ElementOp<'_> {
             Op::StochasticConvert => real::stochastic_round(read(a).to_f64(), b as u64, from.bits()),
             Op::Unary(op) => return self.unary(op, a),
             Op::Binary(BinaryOp::Complex) => return Some(a | b << from.bits()),
+            Op::Binary(op @ (BinaryOp::Multiply | BinaryOp::Divide)) if from == ElementType::F64 => {
+                let (a, b) = (read(a).to_f64(), read(b).to_f64());
+                mode.scaled(from, |by| if op == BinaryOp::Multiply { by * a * b } else { by * a / b })
+            }
             Op::Binary(op) => binary(op, from, read(a), read(b))?,
             Op::Clamp => {
                 binary(BinaryOp::Minimum, from, binary(BinaryOp::Maximum, from, read(a), read(b))?, read(c))?
             }
-            Op::Fma => fma(from, read(a), read(b), read(c)),
+            Op::Fma => fma(mode, from, read(a), read(b), read(c)),
             Op::Compare { direction, total_order: true } if from.is_float() => {
                 Scalar::Pred(holds(direction, Some(rank(from, a).cmp(&rank(from, b))))?)
             }
@@ -178,12 +202,12 @@ fn integer_binary(op: BinaryOp, ty: ElementType, a: i128, b: i128) -> Option<i12
     })
 }
 
-fn fma(ty: ElementType, a: Scalar, b: Scalar, c: Scalar) -> Scalar {
+fn fma(mode: Mode, ty: ElementType, a: Scalar, b: Scalar, c: Scalar) -> Scalar {
     match (a, b, c) {
         (Scalar::Int(a), Scalar::Int(b), Scalar::Int(c)) => Scalar::Int(a.wrapping_mul(b).wrapping_add(c)),
-        (Scalar::Float(a), Scalar::Float(b), Scalar::Float(c)) => Scalar::Float(match ty {
-            ElementType::F64 => libm::fma(a, b, c),
-            _ => libm::fmaf(a as f32, b as f32, c as f32).into(),
+        (Scalar::Float(a), Scalar::Float(b), Scalar::Float(c)) => mode.scaled(ty, |by| match ty {
+            ElementType::F64 => libm::fma(by * a, b, by * c),
+            _ => libm::fmaf((by * a) as f32, b as f32, (by * c) as f32).into(),
         }),
         _ => Scalar::Complex(a.to_complex() * b.to_complex() + c.to_complex()),
     }

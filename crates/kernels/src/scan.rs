@@ -40,11 +40,19 @@ macro_rules! monoids {
     )+)+};
 }
 
+/// Keeps a NaN. Equal floats differ at most in the sign of zero, which `$tie` settles.
+macro_rules! extreme {
+    ($a:ident, $b:ident, $beats:tt, $tie:tt) => {{
+        let tied = Self::Value::from_bits($a.to_bits() $tie $b.to_bits());
+        if $a == $b { tied } else if $a $beats $b || $a.is_nan() { $a } else { $b }
+    }};
+}
+
 monoids! {
     Add[f32 = -0.0, f64 = -0.0, u32 = 0, u64 = 0] = |a, b| a.plus(b);
     Mul[f32 = 1.0, f64 = 1.0, u32 = 1, u64 = 1] = |a, b| a.times(b);
-    Max[f32 = f32::NEG_INFINITY, f64 = f64::NEG_INFINITY] = |a, b| if a >= b || a.is_nan() { a } else { b };
-    Min[f32 = f32::INFINITY, f64 = f64::INFINITY] = |a, b| if a <= b || a.is_nan() { a } else { b };
+    Max[f32 = f32::NEG_INFINITY, f64 = f64::NEG_INFINITY] = |a, b| extreme!(a, b, >, &);
+    Min[f32 = f32::INFINITY, f64 = f64::INFINITY] = |a, b| extreme!(a, b, <, |);
     Max[i32 = i32::MIN, i64 = i64::MIN, u32 = 0, u64 = 0] = |a, b| a.max(b);
     Min[i32 = i32::MAX, i64 = i64::MAX, u32 = u32::MAX, u64 = u64::MAX] = |a, b| a.min(b);
 }

@@ -9,6 +9,7 @@ use phlox_hlo::Module;
 const CALLEES: &str = "
 add { a = T[] parameter(0) b = T[] parameter(1) ROOT r = T[] add(a, b) }
 max { a = T[] parameter(0) b = T[] parameter(1) ROOT r = T[] maximum(a, b) }
+min { a = T[] parameter(0) b = T[] parameter(1) ROOT r = T[] minimum(a, b) }
 subtract { a = T[] parameter(0) b = T[] parameter(1) ROOT r = T[] subtract(a, b) }
 ge { a = T[] parameter(0) b = T[] parameter(1) ROOT r = pred[] compare(a, b), direction=GE }
 pairs {

@@ -56,3 +56,47 @@ fn narrowing_f64_to_bf16_flushes_denormals() {
         tiny = T[37] multiply(x, cs) ROOT r = bf16[37] convert(tiny)",
     );
 }
+
+#[test]
+fn cumulative_extremes_order_the_zeros() {
+    for (op, start) in [("max", "-inf"), ("min", "inf")] {
+        // Dividing by the zeros shows their signs.
+        let body = format!(
+            "x = T[191,191] parameter(0) zero = T[] constant(0) zeros = T[191,191] broadcast(zero), dimensions={{}}
+            one = T[] constant(1) ones = T[191,191] broadcast(one), dimensions={{}}
+            signed = T[191,191] multiply(x, zeros) start = T[] constant({start})
+            rows = T[191,191] reduce-window(signed, start), window={{size=1x191 pad=0_0x0_190}}, to_apply={op}
+            columns = T[191,191] reduce-window(signed, start), window={{size=191x1 pad=190_0x0_0}}, to_apply={op}
+            a = T[191,191] divide(ones, rows) b = T[191,191] divide(ones, columns)
+            ROOT r = (T[191,191], T[191,191]) tuple(a, b)"
+        );
+        exact(&["f32", "f64", "bf16"], &body);
+    }
+}
+
+#[test]
+fn results_just_short_of_the_least_normal_number() {
+    let types =
+        [("f32", f32::MIN_POSITIVE.into(), f32::EPSILON.into()), ("f64", f64::MIN_POSITIVE, f64::EPSILON)];
+    for (ty, least, step) in types {
+        // The first product is short by half a step of the denormals, and the second by far less.
+        let (x, y) = ([least, least * (1.0 + step)], [1.0 - step / 2.0, 1.0 - step]);
+        let body = format!(
+            "xs = T[2] constant({{{:e}, {:e}}}) ys = T[2] constant({{{}, {}}}) zeros = T[2] constant({{0, 0}})
+            twos = T[2] constant({{2, 2}}) ns = T[2] constant({{{:e}, 1}})
+            x = T[2] opt-barrier(xs) y = T[2] opt-barrier(ys) z = T[2] opt-barrier(zeros)
+            n = T[2] opt-barrier(ns) two = T[2] opt-barrier(twos)
+            product = T[2] multiply(x, y) fused = T[2] fma(x, y, z) quotient = T[2] divide(n, two)
+            ROOT r = (T[2], T[2], T[2]) tuple(product, fused, quotient)",
+            x[0], x[1], y[0], y[1], least * (2.0 - step)
+        );
+        exact(&[ty], &body);
+    }
+    let short = [8, 9, 10, 23, 24, 25, 26]
+        .map(|bits| format!("{:e}", f64::from(f32::MIN_POSITIVE) * (1.0 - 0.5f64.powi(bits))));
+    let body = format!(
+        "c = f64[7] constant({{{}}}) x = f64[7] opt-barrier(c) ROOT r = T[7] convert(x)",
+        short.join(", ")
+    );
+    ["f32", "bf16"].into_iter().for_each(|ty| exact(&[ty], &body));
+}
