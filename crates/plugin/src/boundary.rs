@@ -122,17 +122,6 @@ struct Failure {
 
 impl Handle<abi::Error> for Failure {}
 
-const CODES: [(ErrorKind, Code); 8] = [
-    (ErrorKind::InvalidArgument, Code::INVALID_ARGUMENT),
-    (ErrorKind::Unimplemented, Code::UNIMPLEMENTED),
-    (ErrorKind::ResourceExhausted, Code::RESOURCE_EXHAUSTED),
-    (ErrorKind::FailedPrecondition, Code::FAILED_PRECONDITION),
-    (ErrorKind::NotFound, Code::NOT_FOUND),
-    (ErrorKind::Cancelled, Code::CANCELLED),
-    (ErrorKind::DeadlineExceeded, Code::DEADLINE_EXCEEDED),
-    (ErrorKind::Internal, Code::INTERNAL),
-];
-
 /// An error for the caller to free.
 pub fn failure(code: Code, message: String) -> *mut abi::Error {
     Failure { functions: std::ptr::null(), code, message }.give()
@@ -141,10 +130,7 @@ pub fn failure(code: Code, message: String) -> *mut abi::Error {
 /// The same, or null.
 pub fn outcome(result: Result<()>) -> *mut abi::Error {
     let Err(error) = result else { return std::ptr::null_mut() };
-    failure(
-        CODES.iter().find(|pair| pair.0 == error.kind()).map_or(Code::UNKNOWN, |pair| pair.1),
-        error.to_string(),
-    )
+    failure(Code(error.kind().code()), error.to_string())
 }
 
 /// Frees an error that a function of the caller's has returned.
@@ -157,9 +143,7 @@ pub unsafe fn take_failure(error: *mut abi::Error) -> Result<()> {
     }
     // SAFETY: the caller's promise.
     let Failure { code, message, .. } = *unsafe { Box::from_raw(error.cast::<Failure>()) };
-    // The caller's own bugs are not Phlox's.
-    let known = CODES.iter().find(|pair| pair.1 == code && code != Code::INTERNAL);
-    Err(Error::new(known.map_or(ErrorKind::Unknown, |pair| pair.0), message))
+    Err(Error::new(ErrorKind::from_foreign_code(code.0), message))
 }
 
 impl Fallback for Failure {

@@ -26,6 +26,37 @@ pub enum ErrorKind {
     Internal,
 }
 
+/// The status codes that PJRT and the FFI share.
+const CODES: [(ErrorKind, i32); 9] = [
+    (ErrorKind::Cancelled, 1),
+    (ErrorKind::Unknown, 2),
+    (ErrorKind::InvalidArgument, 3),
+    (ErrorKind::DeadlineExceeded, 4),
+    (ErrorKind::NotFound, 5),
+    (ErrorKind::ResourceExhausted, 8),
+    (ErrorKind::FailedPrecondition, 9),
+    (ErrorKind::Unimplemented, 12),
+    (ErrorKind::Internal, 13),
+];
+
+#[doc(hidden)]
+impl ErrorKind {
+    /// The status code.
+    pub fn code(self) -> i32 {
+        CODES.iter().find(|pair| pair.0 == self).map_or(2, |pair| pair.1)
+    }
+
+    /// The kind that [`ErrorKind::code`] gave a code for.
+    pub fn from_code(code: i32) -> Self {
+        CODES.iter().find(|pair| pair.1 == code).map_or(Self::Unknown, |pair| pair.0)
+    }
+
+    /// The kind of a code that foreign code returned. Its internal errors are no bugs of Phlox's.
+    pub fn from_foreign_code(code: i32) -> Self {
+        Some(Self::from_code(code)).filter(|&kind| kind != Self::Internal).unwrap_or(Self::Unknown)
+    }
+}
+
 /// A failure, with a message that names its cause and place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {

@@ -9,19 +9,6 @@ use std::ptr::{self, null, null_mut};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 
-const UNKNOWN: c_int = 2;
-const CODES: [(c_int, ErrorKind); 9] = [
-    (1, ErrorKind::Cancelled),
-    (UNKNOWN, ErrorKind::Unknown),
-    (3, ErrorKind::InvalidArgument),
-    (4, ErrorKind::DeadlineExceeded),
-    (5, ErrorKind::NotFound),
-    (8, ErrorKind::ResourceExhausted),
-    (9, ErrorKind::FailedPrecondition),
-    (12, ErrorKind::Unimplemented),
-    (13, ErrorKind::Internal),
-];
-
 /// What an [`abi::Error`] is.
 struct Failure {
     code: c_int,
@@ -32,9 +19,8 @@ type Future = OnceLock<Result<()>>;
 
 fn to_foreign(result: Result<()>) -> *mut abi::Error {
     let Err(error) = result else { return null_mut() };
-    let code = CODES.iter().find(|(_, kind)| *kind == error.kind()).map_or(UNKNOWN, |&(code, _)| code);
     let message = CString::new(error.message().replace('\0', "\\0")).unwrap_or_default();
-    Box::into_raw(Box::new(Failure { code, message })).cast()
+    Box::into_raw(Box::new(Failure { code: error.kind().code(), message })).cast()
 }
 
 /// # Safety
@@ -45,9 +31,7 @@ pub(super) unsafe fn outcome(error: *mut abi::Error) -> Result<()> {
     }
     // SAFETY: the caller's promise.
     let failure = unsafe { Box::from_raw(error.cast::<Failure>()) };
-    let kind =
-        CODES.iter().find(|(code, _)| *code == failure.code).map_or(ErrorKind::Unknown, |&(_, kind)| kind);
-    Err(Error::new(kind, failure.message.to_string_lossy()))
+    Err(Error::new(ErrorKind::from_foreign_code(failure.code), failure.message.to_string_lossy()))
 }
 
 /// What a frame's context is.

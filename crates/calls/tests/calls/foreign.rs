@@ -103,6 +103,12 @@ handlers! {
         *(**frame.results.buffers).data.cast() = sum;
     }
 
+    fn broken(frame) {
+        let mut error = CreateErrorArgs { header: Header::of::<Frame>(), message: c"my bug".as_ptr(), code: 13 };
+        frame.future = ask!(frame.create_future, FutureArgs { future: null() }).future;
+        ask!(frame.fail_future, FailFutureArgs { future: frame.future, error: ((*frame.api).create_error)(&mut error) });
+    }
+
     fn later(frame) {
         frame.future = ask!(frame.create_future, FutureArgs { future: null() }).future;
         let result = if frame.attributes.count == 0 { (**frame.results.buffers).data.cast() } else { null_mut() };
@@ -160,4 +166,10 @@ fn a_call_waits_for_its_future() {
     assert_eq!(run(""), Ok(vec![Array::scalar(7i64)]));
     let error = run("{fail = true}").unwrap_err();
     assert_eq!((error.kind(), error.message()), (ErrorKind::DeadlineExceeded, "custom call `f`: too late"));
+}
+
+#[test]
+fn a_handlers_internal_error_is_no_bug_in_phlox() {
+    let error = registry(broken, None).evaluate(&scalar_site(""), &[], &[], Context::default()).unwrap_err();
+    assert_eq!(error.to_string(), "custom call `f`: my bug");
 }

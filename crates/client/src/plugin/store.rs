@@ -1,9 +1,8 @@
 //! Offers a plugin the key-value store through which its processes find each other.
 
-use super::table::code_of;
 use crate::{KeyValueStore, Node};
 use phlox_pjrt_abi::pjrt::client::{Create, MakeError, StoreCallback, StoreGet, StorePut, StoreTryGet};
-use phlox_pjrt_abi::pjrt::{self as abi, Bytes, Growing, Span};
+use phlox_pjrt_abi::pjrt::{self as abi, Bytes, Code, Growing, Span};
 use phlox_shape::{Error, ErrorKind, Result};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -35,7 +34,9 @@ unsafe fn answer(
     match outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unknown, "the key-value store panicked"))) {
         Ok(()) => std::ptr::null_mut(),
         // SAFETY: the plugin copies the message.
-        Err(error) => unsafe { make(code_of(error.kind()), error.message().as_ptr(), error.message().len()) },
+        Err(error) => unsafe {
+            make(Code(error.kind().code()), error.message().as_ptr(), error.message().len())
+        },
     }
 }
 

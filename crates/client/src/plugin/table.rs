@@ -2,7 +2,7 @@
 
 use crate::worker::nested;
 use crate::{Event, Promise};
-use phlox_pjrt_abi::pjrt::{self as abi, Api, Bytes, Code, Function, Growing, Lent};
+use phlox_pjrt_abi::pjrt::{self as abi, Api, Bytes, Function, Growing, Lent};
 use phlox_shape::{Error, ErrorKind, Result, ensure};
 use std::ffi::c_void;
 use std::marker::PhantomData;
@@ -10,21 +10,6 @@ use std::marker::PhantomData;
 /// Within a major version, the table and the structs only grow.
 const MAJOR: i32 = 0;
 const OLDEST_MINOR: i32 = 54;
-
-/// Any other code, `INTERNAL` included, is a failure of foreign code.
-const KINDS: [(Code, ErrorKind); 7] = [
-    (Code::CANCELLED, ErrorKind::Cancelled),
-    (Code::INVALID_ARGUMENT, ErrorKind::InvalidArgument),
-    (Code::DEADLINE_EXCEEDED, ErrorKind::DeadlineExceeded),
-    (Code::NOT_FOUND, ErrorKind::NotFound),
-    (Code::RESOURCE_EXHAUSTED, ErrorKind::ResourceExhausted),
-    (Code::FAILED_PRECONDITION, ErrorKind::FailedPrecondition),
-    (Code::UNIMPLEMENTED, ErrorKind::Unimplemented),
-];
-
-pub fn code_of(kind: ErrorKind) -> Code {
-    KINDS.iter().find(|pair| pair.1 == kind).map_or(Code::UNKNOWN, |pair| pair.0)
-}
 
 /// Calls a function with these fields set and the rest zero, and gives the struct back. It is unsafe: the fields
 /// must be as the API describes them.
@@ -152,8 +137,7 @@ impl Table {
             self.api.error_destroy.into_iter().for_each(|destroy| destroy(end.as_ptr()));
             message
         };
-        let kind = KINDS.iter().find(|pair| pair.0 == code.fields().code);
-        Err(Error::new(kind.map_or(ErrorKind::Unknown, |pair| pair.1), message))
+        Err(Error::new(ErrorKind::from_foreign_code(code.fields().code.0), message))
     }
 
     /// An event that ends as the plugin's does.

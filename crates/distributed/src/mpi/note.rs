@@ -83,28 +83,16 @@ pub(super) enum Note {
     Last,
 }
 
-const KINDS: [ErrorKind; 9] = [
-    ErrorKind::Unknown,
-    ErrorKind::InvalidArgument,
-    ErrorKind::Unimplemented,
-    ErrorKind::ResourceExhausted,
-    ErrorKind::FailedPrecondition,
-    ErrorKind::NotFound,
-    ErrorKind::Cancelled,
-    ErrorKind::DeadlineExceeded,
-    ErrorKind::Internal,
-];
-
-/// An error: its place in [`KINDS`], and its message.
+/// An error's code and message.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Failure(usize, String);
+pub(super) struct Failure(i32, String);
 
 impl Failure {
     pub fn of(error: &Error) -> Self {
-        Self(KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0), error.message().into())
+        Self(error.kind().code(), error.message().into())
     }
 
     pub fn into_error(self) -> Error {
-        Error::new(KINDS.get(self.0).copied().unwrap_or(ErrorKind::Unknown), self.1)
+        Error::new(ErrorKind::from_code(self.0), self.1)
     }
 }
