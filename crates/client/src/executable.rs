@@ -74,7 +74,7 @@ impl Executable {
         };
         devices.retain(Device::is_addressable);
         let (toolchain, signature, mut placed) =
-            (client.toolchain(), Signature::of(&module)?, settings.clone());
+            (client.toolchain(), Signature::of(&module), settings.clone());
         // A plugin's code is tied to its devices.
         if let Toolchain::Plugin(_) = toolchain {
             ensure!(!devices.is_empty(), "none of the assigned devices belongs to this process");

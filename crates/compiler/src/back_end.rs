@@ -1,9 +1,10 @@
 //! Runs LLVM on batches of kernels, side by side.
 
-use crate::{Hooks, join, spawn};
+use crate::Hooks;
 use phlox_codegen::kir::Function;
 use phlox_executor::program::kernel_symbol;
 use phlox_llvm::{Machine, Output};
+use phlox_passes::thread::{join, spawn};
 use phlox_shape::Result;
 use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -34,9 +34,6 @@ use phlox_hlo::Module;
 use phlox_llvm::{Level, Machine, Output};
 use phlox_shape::{Error, Result};
 
-/// The emitter and LLVM recurse, and the caller's stack may be small.
-const STACK_BYTES: usize = 64 << 20;
-
 /// How to compile.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -65,25 +62,7 @@ pub struct Compiled {
 /// Verifies and compiles a module.
 pub fn compile(module: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> {
     let span = tracing::Span::current();
-    std::thread::scope(|scope| join(spawn(scope, || span.in_scope(|| drive(module, options, hooks)))?))
-}
-
-fn spawn<'scope, T: Send + 'scope>(
-    scope: &'scope std::thread::Scope<'scope, '_>,
-    work: impl FnOnce() -> T + Send + 'scope,
-) -> Result<std::thread::ScopedJoinHandle<'scope, T>> {
-    let thread = std::thread::Builder::new().name("phlox-compile".into()).stack_size(STACK_BYTES);
-    thread
-        .spawn_scoped(scope, work)
-        .map_err(|error| Error::exhausted(format!("cannot start a thread to compile on: {error}")))
-}
-
-fn join<T>(thread: std::thread::ScopedJoinHandle<Result<T>>) -> Result<T> {
-    thread.join().unwrap_or_else(|panic| {
-        let message =
-            panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-        Err(Error::internal(format!("the compiler panicked: {}", message.unwrap_or("no message"))))
-    })
+    phlox_passes::thread::run(|| span.in_scope(|| drive(module, options, hooks)))
 }
 
 fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> {

@@ -34,6 +34,23 @@ impl Module {
         shardings(&self.entry()[self.entry().root()])
     }
 
+    /// The numbers of the parameters' leaf and of the result's leaf that each alias pairs.
+    #[doc(hidden)]
+    pub fn aliased_leaves(&self) -> Vec<(usize, usize)> {
+        let (parameters, result) = (self.entry().parameter_shapes(), self.entry().result_shape());
+        let firsts: Vec<_> = parameters
+            .iter()
+            .scan(0, |next, shape| Some(std::mem::replace(next, *next + shape.leaf_count())))
+            .collect();
+        let leaf = |shape: &Shape, path| shape.subshape(path).map_or(0, |(_, leaf)| leaf);
+        let aliases = self.aliases.iter().map(|alias| (&alias.parameter, &alias.output));
+        aliases
+            .map(|(from, to)| {
+                (firsts[from.number] + leaf(&parameters[from.number], &from.path), leaf(result, to))
+            })
+            .collect()
+    }
+
     /// Sets the sharding of each leaf of the entry's parameters, and of its result.
     pub fn set_entry_shardings(&mut self, parameters: &[Sharding], results: &[Sharding]) {
         let (id, mut parameters) = (self.entry_id(), parameters.iter().cloned());

@@ -77,6 +77,8 @@ mod range;
 mod rewrite;
 mod rules;
 mod sweep;
+#[doc(hidden)]
+pub mod thread;
 
 pub use partition::{Partitioned, choose_shardings, partition};
 

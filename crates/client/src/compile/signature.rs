@@ -3,7 +3,7 @@
 use crate::transfer::token_shape;
 use phlox_hlo::{Alias, Computation, Module, Op};
 use phlox_memory::layout;
-use phlox_shape::{ArrayShape, Error, Result, Shape, Sharding};
+use phlox_shape::{ArrayShape, Shape, Sharding};
 
 /// What donating an argument does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -94,30 +94,18 @@ pub(crate) fn shard_shapes(module: &Module) -> (Vec<Shape>, Shape) {
 }
 
 impl Signature {
-    pub fn of(module: &Module) -> Result<Self> {
+    pub fn of(module: &Module) -> Self {
         let (entry, (shapes, result_shape)) = (module.entry(), shard_shapes(module));
-        let (mut firsts, mut parameters) = (Vec::new(), Vec::new());
-        for shape in &shapes {
-            firsts.push(parameters.len());
-            parameters.extend(leaves(shape).map(|shape| Parameter {
-                shape,
-                donation: Donation::Unused,
-                result: None,
-                modified: false,
-            }));
-        }
+        let unused = |shape| Parameter { shape, donation: Donation::Unused, result: None, modified: false };
+        let mut parameters: Vec<_> = shapes.iter().flat_map(leaves).map(unused).collect();
         let results: Vec<_> = leaves(&result_shape).collect();
         let mut donors = vec![None; results.len()];
-        for alias in &module.aliases {
-            let number = alias.parameter.number;
-            let found =
-                shapes[number].subshape(&alias.parameter.path).zip(result_shape.subshape(&alias.output));
-            let ((_, leaf), (_, result)) = found.ok_or_else(|| Error::internal("an alias leads nowhere"))?;
-            let parameter = &mut parameters[firsts[number] + leaf];
+        for (alias, (donor, result)) in module.aliases.iter().zip(module.aliased_leaves()) {
+            let parameter = &mut parameters[donor];
             parameter.donation = if alias.must { Donation::Required } else { Donation::Optional };
             (parameter.result, parameter.modified) = (Some(result), !passes_through(entry, alias));
-            donors[result] = Some(firsts[number] + leaf);
+            donors[result] = Some(donor);
         }
-        Ok(Self { parameters, results, donors, result_shape })
+        Self { parameters, results, donors, result_shape }
     }
 }

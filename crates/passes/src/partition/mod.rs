@@ -58,22 +58,6 @@ fn entry_shardings(module: &Module) -> [Vec<Sharding>; 2] {
     [module.parameter_shardings(), module.result_shardings()].map(or_replicated)
 }
 
-/// The numbers of the two leaves that each alias pairs.
-fn aliased_leaves(module: &Module) -> Vec<(usize, usize)> {
-    let (parameters, result) = (module.entry().parameter_shapes(), module.entry().result_shape());
-    let firsts: Vec<_> = parameters
-        .iter()
-        .scan(0, |next, shape| Some(std::mem::replace(next, *next + shape.leaf_count())))
-        .collect();
-    let leaf = |shape: &Shape, path| shape.subshape(path).map_or(0, |(_, leaf)| leaf);
-    let aliases = module.aliases.iter().map(|alias| (&alias.parameter, &alias.output));
-    aliases
-        .map(|(from, to)| {
-            (firsts[from.number] + leaf(&parameters[from.number], &from.path), leaf(result, to))
-        })
-        .collect()
-}
-
 /// The module in the form that the partitioner reads, and the placement of each of its arrays.
 fn analyse(source: &Module, options: &Options) -> Result<(Module, Marks, Flow)> {
     admit::admit(source)?;
@@ -96,7 +80,7 @@ fn analyse(source: &Module, options: &Options) -> Result<(Module, Marks, Flow)> 
     rewrite(&mut module, Scope::Everything, expand::before_partitioning)?;
     let module = sweep::sweep(&module, options);
     let mut flow = Flow::new(&module, &marks, &parameters, &results)?;
-    for (parameter, result) in aliased_leaves(source) {
+    for (parameter, result) in source.aliased_leaves() {
         flow.prefer_alike(flow.parameters[parameter], flow.results[result]);
     }
     flow.propagate(module.partitions);
@@ -145,7 +129,7 @@ fn keep_fitting_aliases(module: &mut Module, [parameters, results]: &[Vec<Shardi
         Shape::Array(array) if is_split => sharding.shard_shape(array).into(),
         _ => leaf.clone(),
     };
-    let pairs = aliased_leaves(module);
+    let pairs = module.aliased_leaves();
     for (alias, (from, to)) in std::mem::take(&mut module.aliases).into_iter().zip(pairs) {
         let (argument, result) = (shard(inputs[from], &parameters[from]), shard(outputs[to], &results[to]));
         if argument.bytes() == result.bytes() {
