@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut config = prost_build::Config::new();
     // Sorted maps make the bytes reproducible.
     config.btree_map(["."]);
+    config.enum_attribute(".", "#[non_exhaustive]");
     for field in RARE_ATTRIBUTES {
         config.boxed(format!(".xla.HloInstructionProto.{field}"));
     }

@@ -63,6 +63,7 @@ impl WindowDim {
 
 /// The precision asked of a dot or convolution.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Precision {
     /// One entry for each operand, or none.
     pub operands: Vec<OperandPrecision>,
@@ -103,6 +104,7 @@ impl Precision {
 
 /// A `dot`. The result's dimensions are the batch ones, then the left's free ones, then the right's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Dot {
     /// The left operand's batch dimensions.
     pub lhs_batch: Vec<usize>,
@@ -117,6 +119,17 @@ pub struct Dot {
 }
 
 impl Dot {
+    /// A dot that sums over these dimensions of each operand.
+    pub fn new(lhs_contracting: Vec<usize>, rhs_contracting: Vec<usize>) -> Self {
+        Self { lhs_contracting, rhs_contracting, ..Self::default() }
+    }
+
+    /// The same with batch dimensions.
+    #[must_use]
+    pub fn with_batch(self, lhs_batch: Vec<usize>, rhs_batch: Vec<usize>) -> Self {
+        Self { lhs_batch, rhs_batch, ..self }
+    }
+
     /// The left operand's other dimensions, given its rank.
     pub fn lhs_free(&self, rank: usize) -> Vec<usize> {
         (0..rank).filter(|d| !self.lhs_batch.contains(d) && !self.lhs_contracting.contains(d)).collect()
@@ -130,6 +143,7 @@ impl Dot {
 
 /// A `ragged-dot`, whose third operand holds the group sizes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct RaggedDot {
     /// The underlying dot.
     pub dot: Dot,
@@ -140,6 +154,11 @@ pub struct RaggedDot {
 }
 
 impl RaggedDot {
+    /// A dot in groups.
+    pub fn new(dot: Dot, lhs_ragged: Vec<usize>, rhs_group: Vec<usize>) -> Self {
+        Self { dot, lhs_ragged, rhs_group }
+    }
+
     /// The left operand's dimensions that the group sizes may vary over, given its rank: the batch
     /// dimensions, and those of the ragged dimension's own kind that come before it.
     #[doc(hidden)]
@@ -174,6 +193,7 @@ pub struct KernelDims {
 
 /// A `convolution`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Convolution {
     /// One entry for each spatial dimension.
     pub window: Vec<WindowDim>,
@@ -189,6 +209,21 @@ pub struct Convolution {
     pub batch_groups: usize,
     /// The precision.
     pub precision: Precision,
+}
+
+impl Convolution {
+    /// A convolution without groups.
+    pub fn new(window: Vec<WindowDim>, input: ImageDims, kernel: KernelDims, output: ImageDims) -> Self {
+        Self {
+            window,
+            input,
+            kernel,
+            output,
+            feature_groups: 1,
+            batch_groups: 1,
+            precision: Precision::default(),
+        }
+    }
 }
 
 /// How a gather or scatter relates its operand, its indices, and its result or updates.
@@ -217,6 +252,7 @@ impl IndexingDims {
 
 /// A `gather` of (operand, indices).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Gather {
     /// The dimension numbers.
     pub dims: IndexingDims,
@@ -226,8 +262,16 @@ pub struct Gather {
     pub sorted: bool,
 }
 
+impl Gather {
+    /// A gather with no promise about its indices.
+    pub fn new(dims: IndexingDims, slice_sizes: Vec<usize>) -> Self {
+        Self { dims, slice_sizes, sorted: false }
+    }
+}
+
 /// A `scatter` of (operands..., indices, updates...).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Scatter {
     /// The dimension numbers.
     pub dims: IndexingDims,
@@ -237,6 +281,13 @@ pub struct Scatter {
     pub sorted: bool,
     /// Whether the indices are promised to be distinct.
     pub unique: bool,
+}
+
+impl Scatter {
+    /// A scatter with no promise about its indices.
+    pub fn new(dims: IndexingDims, combiner: ComputationId) -> Self {
+        Self { dims, combiner, sorted: false, unique: false }
+    }
 }
 
 /// A `triangular-solve` of (a, b).
@@ -274,6 +325,7 @@ impl BatchNorm {
 
 /// A `scan` of (inputs..., initial carries...), giving (outputs..., final carries...).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Scan {
     /// Takes one slice of each input and the carries; gives one slice of each output and the carries.
     pub body: ComputationId,
@@ -285,6 +337,13 @@ pub struct Scan {
     pub reverse: bool,
     /// Whether the body is associative, if known.
     pub associative: Option<bool>,
+}
+
+impl Scan {
+    /// A scan from the start.
+    pub fn new(body: ComputationId, dim: usize, carries: usize) -> Self {
+        Self { body, dim, carries, reverse: false, associative: None }
+    }
 }
 
 /// A part of an instruction's result that must live in the memory of a part of an operand.

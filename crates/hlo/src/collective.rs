@@ -1,7 +1,7 @@
 //! The ops that trade values between devices, and which devices take part in them.
 
 use crate::{Computation, ComputationId, Instruction, Module, Op};
-use phlox_shape::{DeviceAssignment, Error, Result, Shape, ensure};
+use phlox_shape::{DeviceAssignment, DeviceGroups, Error, Result, Shape, ensure};
 
 /// What a [`Collective`] does with the operands of a group's members. Sums and the like run through the members in
 /// the group's order. Several operands are treated one by one, and give a tuple.
@@ -50,7 +50,7 @@ pub struct Collective {
     /// What it does.
     pub kind: CollectiveKind,
     /// The groups. Having none means one of all, except for a permutation.
-    pub groups: Vec<Vec<usize>>,
+    pub groups: DeviceGroups,
     /// The channel, or 0.
     pub channel: i64,
     /// Whether the groups name devices.
@@ -62,8 +62,8 @@ pub struct Collective {
 
 impl Collective {
     /// A collective among replicas.
-    pub fn new(kind: CollectiveKind, groups: Vec<Vec<usize>>) -> Self {
-        Self { kind, groups, channel: 0, global_ids: false, started: false }
+    pub fn new(kind: CollectiveKind, groups: impl Into<DeviceGroups>) -> Self {
+        Self { kind, groups: groups.into(), channel: 0, global_ids: false, started: false }
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -109,7 +109,7 @@ impl Collective {
             return Ok(vec![(0..count).collect()]);
         }
         let mut seen = vec![[false; 2]; count];
-        for (i, &id) in self.groups.iter().flat_map(|group| group.iter().enumerate()) {
+        for (i, id) in self.groups.iter().flat_map(|group| group.into_iter().enumerate()) {
             ensure!(id < count, "it names {what} {id}, but the program has {count}");
             let repeated = std::mem::replace(&mut seen[id][if is_pairs { i } else { 0 }], true);
             ensure!(!repeated, "it names {what} {id} twice");
@@ -118,7 +118,7 @@ impl Collective {
             Some(id) if !is_pairs && self.kind != CollectiveKind::Broadcast => {
                 Err(Error::invalid(format!("{what} {id} is in none of its groups")))
             }
-            _ => Ok(self.groups.clone()),
+            _ => Ok(self.groups.iter().collect()),
         }
     }
 

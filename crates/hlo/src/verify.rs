@@ -178,14 +178,8 @@ fn verify_sharding(sharding: &Sharding, shape: &Shape) -> Result<()> {
 fn verify_leaf_sharding(sharding: &Sharding, leaf: &Shape) -> Result<()> {
     ensure!(!matches!(sharding, Sharding::Tuple(_)), "tuple shardings cannot nest");
     let Sharding::Tiled(tiling) = sharding else { return Ok(()) };
-    let (grid, devices) = (&tiling.dims, &tiling.devices);
-    let places = grid.iter().try_fold(1usize, |places, &size| places.checked_mul(size));
-    ensure!(
-        places == Some(devices.len()) && !devices.is_empty(),
-        "a grid of {grid:?} cannot hold {} devices",
-        devices.len()
-    );
-    ensure!(devices.iter().collect::<FxHashSet<_>>().len() == devices.len(), "a device appears twice");
+    tiling.validate()?;
+    let grid = &tiling.dims;
     if let Shape::Array(array) = leaf {
         ensure!(
             grid.len() == array.rank() + tiling.subgroups.len(),

@@ -60,7 +60,7 @@ fn read_options(mut options: CompileOptions, proto: CompileOptionsProto) -> Resu
             Some(Value::BoolField(flag)) => flag.to_string(),
             Some(Value::IntField(integer)) => integer.to_string(),
             Some(Value::DoubleField(number)) => number.to_string(),
-            None => String::new(),
+            _ => String::new(),
         };
         let set =
             name.strip_prefix("phlox_").map(|ours| settings::set_compile_option(&mut options, ours, &text));

@@ -1,6 +1,6 @@
 //! Which device runs each replica and partition.
 
-use crate::{Result, ensure, mesh::device_count};
+use crate::{Result, devices::device_count, ensure};
 
 /// The device that runs each partition of each replica. No device runs two.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

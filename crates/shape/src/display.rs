@@ -1,6 +1,8 @@
 //! Values and shardings as HLO text spells them, and short summaries of arrays.
 
-use crate::{Array, ElementType, FloatFormat, Literal, Scalar, Sharding, Specials, Subgroup};
+use crate::{
+    Array, DeviceGroups, DeviceList, ElementType, FloatFormat, Literal, Scalar, Sharding, Specials, Subgroup,
+};
 use std::fmt::{self, Formatter};
 
 /// Writes few digits that read back as the same bits.
@@ -155,6 +157,34 @@ impl fmt::Display for Subgroup {
     }
 }
 
+/// A list as it follows a grid's dimensions.
+struct Devices<'a>(&'a DeviceList);
+
+impl fmt::Display for Devices<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.0.briefly() {
+            Some((dims, order)) if dims.len() > 1 => {
+                write!(f, "<=[{}]T({})", separated(&dims, ","), separated(&order, ","))
+            }
+            None if !self.0.iter().eq(0..self.0.len()) => {
+                separated(&Vec::from_iter(self.0.iter()), ",").fmt(f)
+            }
+            _ => write!(f, "<=[{}]", self.0.len()),
+        }
+    }
+}
+
+/// Prints as HLO text does.
+impl fmt::Display for DeviceGroups {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if let Some((count, size)) = self.grid().filter(|_| self.members().briefly().is_some()) {
+            return write!(f, "[{count},{size}]{}", Devices(self.members()));
+        }
+        let groups: Vec<_> = self.iter().map(|group| format!("{{{}}}", separated(&group, ","))).collect();
+        write!(f, "{{{}}}", groups.join(","))
+    }
+}
+
 /// Prints as HLO text does.
 impl fmt::Display for Sharding {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -166,12 +196,7 @@ impl fmt::Display for Sharding {
             Self::Maximal(device) => write!(f, "{{maximal device={device}}}"),
             Self::Tuple(leaves) => write!(f, "{{{}}}", separated(leaves, ", ")),
             Self::Tiled(tiling) => {
-                write!(f, "{{devices=[{}]", separated(&tiling.dims, ","))?;
-                if tiling.devices.iter().copied().eq(0..tiling.devices.len()) {
-                    write!(f, "<=[{}]", tiling.devices.len())?;
-                } else {
-                    write!(f, "{}", separated(&tiling.devices, ","))?;
-                }
+                write!(f, "{{devices=[{}]{}", separated(&tiling.dims, ","), Devices(&tiling.devices))?;
                 match &tiling.subgroups[..] {
                     [] => f.write_str("}"),
                     [Subgroup::Replicated] => f.write_str(" last_tile_dim_replicate}"),

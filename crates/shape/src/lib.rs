@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod assignment;
+mod devices;
 mod display;
 mod element;
 mod error;
@@ -26,6 +27,7 @@ mod sharding;
 mod tiles;
 
 pub use assignment::DeviceAssignment;
+pub use devices::{DeviceGroups, DeviceList};
 pub use element::ElementType;
 pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
@@ -33,6 +35,7 @@ pub use float::{FloatFormat, Specials};
 pub use half::{bf16, f16};
 pub use layout::Layout;
 pub use literal::{Array, Literal};
+#[doc(hidden)]
 pub use mesh::{MeshAxis, MeshSharding};
 pub use num_complex::Complex;
 pub use scalar::{Native, Scalar};

@@ -1,57 +1,6 @@
-//! Shardings that are described by a mesh of named axes, or by a transposed count.
+//! Shardings that are described by a mesh of named axes.
 
-use crate::{Error, Result, Sharding, Subgroup, Tiling, ensure};
-
-/// The most devices that a compact description may expand to.
-const MAX_DEVICES: usize = 1 << 17;
-
-pub(crate) fn device_count(dims: &[usize]) -> Result<usize> {
-    let count = dims.iter().fold(1usize, |count, &size| count.saturating_mul(size));
-    ensure!((1..=MAX_DEVICES).contains(&count), "a grid of {dims:?} needs 1 to {MAX_DEVICES} devices");
-    Ok(count)
-}
-
-impl Tiling {
-    /// The devices that result from counting through an array of `dims` and transposing it.
-    pub fn iota(dims: &[usize], permutation: &[usize]) -> Result<Vec<usize>> {
-        device_count(dims)?;
-        let mut sorted = permutation.to_vec();
-        sorted.sort_unstable();
-        ensure!(sorted.into_iter().eq(0..dims.len()), "{permutation:?} does not permute {dims:?}");
-        let mut devices = vec![0];
-        for &d in permutation.iter().filter(|&&d| dims[d] > 1) {
-            let stride: usize = dims[d + 1..].iter().product();
-            devices =
-                devices.iter().flat_map(|first| (0..dims[d]).map(move |i| first + i * stride)).collect();
-        }
-        Ok(devices)
-    }
-
-    /// The sharding with this grid, which must hold each of its devices once. A grid that splits nothing
-    /// and has one kind of subgroup becomes the plain sharding of that kind.
-    pub fn into_sharding(self) -> Result<Sharding> {
-        let Self { dims, devices, subgroups } = &self;
-        let count = device_count(dims)?;
-        ensure!(count == devices.len(), "a grid of {dims:?} needs {count} devices, not {}", devices.len());
-        ensure!(
-            subgroups.len() <= dims.len(),
-            "a grid of {dims:?} cannot have {} subgroups",
-            subgroups.len()
-        );
-        let mut sorted = devices.clone();
-        sorted.sort_unstable();
-        if let Some(pair) = sorted.windows(2).find(|pair| pair[0] == pair[1]) {
-            return Err(Error::invalid(format!("device {} appears twice in a sharding", pair[0])));
-        }
-        let whole = subgroups.iter().rev().zip(dims.iter().rev()).find(|&(_, &size)| size == count);
-        Ok(match whole {
-            Some((Subgroup::Replicated, _)) => Sharding::Replicated,
-            Some((Subgroup::Manual, _)) => Sharding::Manual,
-            Some((Subgroup::Unreduced, _)) => Sharding::Unreduced,
-            None => Sharding::Tiled(self),
-        })
-    }
-}
+use crate::{DeviceGroups, DeviceList, Result, Sharding, Subgroup, Tiling, devices::device_count, ensure};
 
 /// An axis of a mesh, or a factor of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +18,7 @@ pub struct MeshSharding {
     /// The size of each axis.
     pub axes: Vec<usize>,
     /// The device at each place of the mesh, in row-major order; empty if they count up from 0.
-    pub devices: Vec<usize>,
+    pub devices: DeviceList,
     /// For each dimension of the array, the axes that split it, most major first.
     pub dims: Vec<Vec<MeshAxis>>,
     /// The axes that the program handles by itself.
@@ -80,12 +29,13 @@ pub struct MeshSharding {
 
 impl MeshSharding {
     /// The groups of devices that differ only along the axes that split the array, each in the order of its tiles.
-    pub fn groups(&self) -> Result<Vec<Vec<usize>>> {
+    pub fn groups(&self) -> Result<DeviceGroups> {
+        let count = device_count(&self.axes)?;
         let Sharding::Tiled(Tiling { dims, devices, .. }) = self.to_sharding()? else {
-            return Ok((0..device_count(&self.axes)?).map(|device| vec![device]).collect());
+            return DeviceGroups::even(DeviceList::iota(&[count], &[0])?, count, 1);
         };
-        let count = dims[self.dims.len()..].iter().product();
-        Ok((0..count).map(|first| devices.iter().skip(first).step_by(count).copied().collect()).collect())
+        let size = dims[..self.dims.len()].iter().product();
+        DeviceGroups::even(devices.transposed(&[size, count / size], &[1, 0])?, count / size, size)
     }
 
     /// The same sharding as a grid of devices.
@@ -93,8 +43,8 @@ impl MeshSharding {
         let count = device_count(&self.axes)?;
         let listed = self.devices.len();
         ensure!(listed == 0 || listed == count, "a mesh of {count} devices lists {listed}");
-        if let ([], [device]) = (&self.axes[..], &self.devices[..]) {
-            return Ok(Sharding::Maximal(*device));
+        if let ([], Some(device)) = (&self.axes[..], self.devices.get(0)) {
+            return Ok(Sharding::Maximal(device));
         }
         // An axis is a span of the running product of the mesh's sizes. Its ends cut the mesh into atoms.
         let mut starts = vec![1];
@@ -139,8 +89,11 @@ impl MeshSharding {
         if count == 1 {
             return Ok(if self.manual.is_empty() { Sharding::Replicated } else { Sharding::Manual });
         }
-        let places = Tiling::iota(&atoms, &order)?.into_iter();
-        let devices = places.map(|place| self.devices.get(place).copied().unwrap_or(place)).collect();
+        let devices = if listed == 0 {
+            DeviceList::iota(&atoms, &order)
+        } else {
+            self.devices.transposed(&atoms, &order)
+        }?;
         Tiling { dims, devices, subgroups }.into_sharding()
     }
 }

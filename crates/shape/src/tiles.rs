@@ -5,7 +5,7 @@ use crate::{Array, ArrayShape, Error, Result, Scalar, Sharding, Subgroup, Tiling
 impl Tiling {
     /// The place of `device` in each of the grid's dimensions.
     pub fn place(&self, device: usize) -> Option<Vec<usize>> {
-        let mut rest = self.devices.iter().position(|&other| other == device)?;
+        let mut rest = self.devices.iter().position(|other| other == device)?;
         let mut place = vec![0; self.dims.len()];
         for (at, &size) in place.iter_mut().zip(&self.dims).rev() {
             (*at, rest) = (rest.checked_rem(size)?, rest / size);
@@ -88,10 +88,10 @@ impl Sharding {
                 ensure!(*device < partitions, "the sharding {self} does not suit {partitions} partitions");
             }
             Self::Tiled(tiling) => {
-                tiling.clone().into_sharding()?;
+                tiling.validate()?;
                 ensure!(
                     tiling.devices.len() == partitions
-                        && tiling.devices.iter().all(|&device| device < partitions),
+                        && tiling.devices.iter().all(|device| device < partitions),
                     "the sharding {self} does not suit {partitions} partitions"
                 );
                 let fits = tiling.dims.len() == whole.rank() + tiling.subgroups.len();

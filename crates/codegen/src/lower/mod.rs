@@ -59,13 +59,14 @@ fn host_op(op: &Op) -> Option<HostOp> {
 }
 
 fn exchange(Collective { kind, groups, .. }: &Collective) -> Exchange {
+    let groups: Vec<_> = groups.iter().collect();
     let from_first = |skipped: usize| {
         let pairs = groups.iter().flat_map(|group| group[skipped..].iter().map(|&target| (group[0], target)));
         Exchange::Permute(pairs.collect())
     };
     match kind {
-        CollectiveKind::AllGather { .. } => Exchange::Gather(groups.clone()),
-        CollectiveKind::AllToAll { .. } => Exchange::AllToAll(groups.clone()),
+        CollectiveKind::AllGather { .. } => Exchange::Gather(groups),
+        CollectiveKind::AllToAll { .. } => Exchange::AllToAll(groups),
         CollectiveKind::Broadcast => from_first(0),
         _ => from_first(1),
     }

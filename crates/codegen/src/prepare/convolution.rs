@@ -31,7 +31,7 @@ pub(super) fn by_taps<'b>(
     let weights = kernel.transpose(
         &[&conv.kernel.spatial[..], &[conv.kernel.output_feature, conv.kernel.input_feature]].concat(),
     );
-    let dot = Dot { lhs_contracting: vec![1], rhs_contracting: vec![conv.input.feature], ..Dot::default() };
+    let dot = Dot::new(vec![1], vec![conv.input.feature]);
     let products = weights.reshape(&[taps * outputs, sizes[conv.input.feature]]).dot(input, dot);
     // Where each of the input's other dimensions is in the products.
     let place = |dim: usize| dim + usize::from(dim < conv.input.feature);

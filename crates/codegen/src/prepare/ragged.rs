@@ -55,16 +55,10 @@ pub(super) fn canonical<'b>(
         let rhs = if before > 1 { rhs.broadcast(&[batch, before, groups, k, n], &[0, 2, 3, 4]) } else { rhs };
         (grouped(lhs, &[&outer, inner, &dot.lhs_contracting]), rhs.reshape(&[batch * before, groups, k, n]))
     };
-    let dot = Dot {
-        lhs_batch: vec![0],
-        rhs_batch: vec![0],
-        lhs_contracting: vec![2],
-        rhs_contracting: vec![rhs.rank() - 2],
-        ..Dot::default()
-    };
+    let dot = Dot::new(vec![2], vec![rhs.rank() - 2]).with_batch(vec![0], vec![0]);
     let (lhs_ragged, rhs_group) = if contracting { (vec![2], vec![]) } else { (vec![1], vec![1]) };
     let (op, (m, n)) = (
-        Op::RaggedDot(Box::new(RaggedDot { dot, lhs_ragged, rhs_group })),
+        Op::RaggedDot(Box::new(RaggedDot::new(dot, lhs_ragged, rhs_group))),
         (lhs.dims()[1], rhs.dims()[rhs.rank() - 1]),
     );
     let sums = contracting && before > 1;

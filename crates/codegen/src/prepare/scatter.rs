@@ -24,9 +24,7 @@ pub(super) fn by_rows<'b>(scatter: &Scatter, operands: &[Value<'b>]) -> Option<V
         indices.broadcast(&[&dims[..1], &indices.dims()].concat(), &Vec::from_iter(1..=indices.rank()));
     let order = Vec::from_iter([row].into_iter().chain((0..updates.rank()).filter(|&dim| dim != row)));
     let updates = if row == 0 { updates } else { updates.transpose(&order) };
-    Some(
-        target
-            .builder()
-            .op(Op::Scatter(Box::new(Scatter { dims: numbers, ..*scatter })), &[target, indices, updates]),
-    )
+    let mut scatter = Box::new(scatter.clone());
+    scatter.dims = numbers;
+    Some(target.builder().op(Op::Scatter(scatter), &[target, indices, updates]))
 }

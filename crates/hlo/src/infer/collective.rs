@@ -8,7 +8,7 @@ use phlox_shape::{ArrayShape, Error, Result, Shape, ensure};
 fn resized(inputs: &Inputs, op: &Collective, k: usize, x: &ArrayShape, dim: usize) -> Result<ArrayShape> {
     distinct_dims("the dimension", [&dim], x.rank())?;
     let mut dims = x.dims().to_vec();
-    dims[dim] = match (inputs.declared, op.groups.first()) {
+    dims[dim] = match (inputs.declared, op.groups.sizes().next()) {
         (Some(declared), _) => {
             let path =
                 op.is_wrapped().then_some(1).into_iter().chain((inputs.operands.len() > 1).then_some(k));
@@ -16,10 +16,8 @@ fn resized(inputs: &Inputs, op: &Collective, k: usize, x: &ArrayShape, dim: usiz
             let size = found.and_then(|(y, _)| y.as_array().ok()?.dims().get(dim).copied());
             size.ok_or_else(|| Error::invalid(format!("{declared} is no result for {x}")))?
         }
-        (None, Some(group)) if matches!(op.kind, Kind::AllGather { .. }) => {
-            dims[dim].saturating_mul(group.len())
-        }
-        (None, Some(group)) => dims[dim] / group.len(),
+        (None, Some(size)) if matches!(op.kind, Kind::AllGather { .. }) => dims[dim].saturating_mul(size),
+        (None, Some(size)) => dims[dim] / size,
         (None, None) => return Err(Error::invalid("without groups, the result's shape must be given")),
     };
     Ok(ArrayShape::new(x.ty(), dims))
@@ -39,8 +37,8 @@ fn ragged(inputs: &Inputs) -> Result<Shape> {
 }
 
 pub(super) fn collective(inputs: &Inputs, op: &Collective) -> Result<Shape> {
-    ensure!(op.groups.iter().all(|group| !group.is_empty()), "a group is empty");
-    ensure!(op.kind != Kind::Permute || op.groups.iter().all(|pair| pair.len() == 2), "expected pairs");
+    ensure!(op.groups.sizes().all(|size| size > 0), "a group is empty");
+    ensure!(op.kind != Kind::Permute || op.groups.sizes().all(|size| size == 2), "expected pairs");
     ensure!(!op.started || op.name().ends_with("-start"), "it has no start form");
     let arrays = inputs.all_arrays()?;
     let mut results = Vec::new();

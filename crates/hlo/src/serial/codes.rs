@@ -101,16 +101,6 @@ pub fn collective_kind(
     Ok(Some((kind, opcode.ends_with("-start"))))
 }
 
-/// Cuts a list of devices into `count` groups of `size`.
-pub fn cut_groups(devices: &[usize], count: usize, size: usize) -> Result<Vec<Vec<usize>>> {
-    let listed = devices.len();
-    phlox_shape::ensure!(
-        size > 0 && count.checked_mul(size) == Some(listed),
-        "{listed} devices do not make {count} groups of {size}"
-    );
-    Ok(devices.chunks(size).map(<[_]>::to_vec).collect())
-}
-
 /// A pattern for the ops that have nothing to write but their opcode.
 macro_rules! without_attributes {
     () => {

@@ -100,3 +100,22 @@ fn corrupt_text_never_panics() {
         corrupt(EVERY_OP.as_bytes(), b"0129-,{}()[]\"\\/ \xff", |bytes| Snapshot::read(bytes).is_ok());
     assert!(refused > 200);
 }
+
+#[test]
+fn lists_of_very_many_devices_stay_brief() {
+    let line = |i| {
+        format!(
+            "v{} = f32[4,4] all-to-all(v{i}), dimensions={{0}}, replica_groups=[32768,4]<=[2,2,32768]T(2,0,1), \
+             sharding={{devices=[2,2,32768]<=[256,512]T(1,0) last_tile_dim_replicate}}\n",
+            i + 1
+        )
+    };
+    let text =
+        format!("ENTRY main {{ v0 = f32[4,4] parameter(0) {} }}", String::from_iter((0..2000).map(line)));
+    let module = Module::parse(&text).unwrap();
+    let (printed, encoded) = (module.to_string(), module.to_protobuf());
+    assert!(printed.contains("[32768,4]<=[4,32768]T(1,0)") && printed.contains("<=[256,512]T(1,0)"));
+    assert!(printed.len().max(encoded.len()) < 2 * text.len());
+    assert_eq!(Module::parse(&printed).unwrap().to_string(), printed);
+    assert_eq!(Module::from_protobuf(&encoded).unwrap().to_string(), printed);
+}

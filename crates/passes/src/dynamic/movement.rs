@@ -90,6 +90,6 @@ fn regroup<'b>(x: &Padded<'b>, bounds: &[usize], sizes: &Sizes<'b>) -> Value<'b>
         index_vector: 1,
         ..Default::default()
     };
-    let gather = Op::Gather(Box::new(Gather { dims, slice_sizes: vec![1, row], sorted: false }));
+    let gather = Op::Gather(Box::new(Gather::new(dims, vec![1, row])));
     b.op(gather, &[x.value.reshape(&[count / row, row]), source]).reshape(bounds)
 }

@@ -242,7 +242,7 @@ impl Team<'_> {
             index_vector: 1,
             ..IndexingDims::default()
         };
-        let gather = Op::Gather(Box::new(Gather { dims, slice_sizes, sorted: false }));
+        let gather = Op::Gather(Box::new(Gather::new(dims, slice_sizes)));
         let received = b.op(gather, &[join(self.gather(input), 0), row]);
         last.ge(0).broadcast(&output.dims(), &[0]).select(received, output)
     }

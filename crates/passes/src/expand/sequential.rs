@@ -66,7 +66,7 @@ fn targets<'b>(
         .map(|&d| flatten(b.constant(Array::scalar((sizes[d] - slice_sizes[d]) as i64))));
     let last = b.concatenate(&last.collect::<Vec<_>>(), 0).broadcast(&index_sizes, &[dims.index_vector]);
     let fits = (indices.ge(0) & indices.le(last)).fold(BinaryOp::And, 1, &[dims.index_vector]);
-    let gather = Gather { dims: dims.clone(), slice_sizes, sorted: false };
+    let gather = Gather::new(dims.clone(), slice_sizes);
     let clamped = b.op(Op::Gather(Box::new(gather)), &[numbers(b, S64, sizes), indices]);
     fits.broadcast(updates, outer).select(clamped, -1)
 }

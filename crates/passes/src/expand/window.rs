@@ -94,7 +94,7 @@ pub(super) fn select_and_scatter(
             index_vector: 1,
             ..IndexingDims::default()
         };
-        let scatter = Op::Scatter(Box::new(Scatter { dims, combiner, sorted: false, unique: false }));
+        let scatter = Op::Scatter(Box::new(Scatter::new(dims, combiner)));
         let chosen = choose(x[0], window, &x[1].dims(), select, flat);
         let operands = [x[2].convert(wide).splat(&sizes), chosen, x[1].convert(wide)].map(flatten);
         b.op(scatter, &operands).reshape(&sizes).convert(ty)

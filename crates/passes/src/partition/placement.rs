@@ -29,7 +29,7 @@ impl Placement {
             Sharding::Unreduced => placement.unreduced = Split::full(devices),
             Sharding::Tiled(tiling) => {
                 let mut coordinates = vec![0; devices];
-                tiling.devices.iter().enumerate().for_each(|(place, &device)| coordinates[device] = place);
+                tiling.devices.iter().enumerate().for_each(|(place, device)| coordinates[device] = place);
                 let mut rest = Split::new(devices, coordinates).unwrap_or_default();
                 for (d, &count) in tiling.dims.iter().enumerate() {
                     let split = rest.major(count);
@@ -57,7 +57,7 @@ impl Placement {
             (Subgroup::Replicated, devices / all.count()),
         ];
         let (subgroups, counts): (_, Vec<_>) = kinds.into_iter().filter(|&(_, count)| count > 1).unzip();
-        Tiling { dims: self.dims.iter().map(Split::count).chain(counts).collect(), devices: order, subgroups }
+        Tiling::new(self.dims.iter().map(Split::count).chain(counts).collect(), order, subgroups)
             .into_sharding()
     }
 

@@ -59,9 +59,9 @@ fn chain(g: &Graph, predicate: InstrId, mut updated: InstrId, original: InstrId)
 fn replay(g: &mut Graph, predicate: InstrId, updates: &[InstrId], original: InstrId) -> Option<InstrId> {
     updates.iter().rev().try_fold(original, |x, &update| {
         let Instruction { op, operands, shape, .. } = g[update].clone();
-        if let Op::Scatter(scatter) = op {
+        if let Op::Scatter(mut scatter) = op {
             let indices = masked_indices(g, predicate, &scatter, operands[1])?;
-            let scatter = Box::new(Scatter { sorted: false, ..*scatter });
+            scatter.sorted = false;
             return Some(g.emit(Op::Scatter(scatter), &[x, indices, operands[2]], shape));
         }
         let (new, starts, sizes) = (operands[1], &operands[2..], g.dims(operands[1]));

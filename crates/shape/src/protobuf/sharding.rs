@@ -1,7 +1,9 @@
 //! Shardings and device assignments as messages.
 
 use super::{signed, size, sizes};
-use crate::{DeviceAssignment, Error, MeshAxis, MeshSharding, Result, Sharding, Subgroup, Tiling, ensure};
+use crate::{
+    DeviceAssignment, DeviceList, Error, MeshAxis, MeshSharding, Result, Sharding, Subgroup, Tiling, ensure,
+};
 use phlox_proto::{
     AxisRefProto, DeviceAssignmentProto, MeshAxesReplicaGroupListProto, MeshProto, NamedShardingProto,
     OpSharding, device_assignment_proto::ComputationDevice, op_sharding::Type,
@@ -39,11 +41,11 @@ fn named(proto: &NamedShardingProto) -> Result<Sharding> {
 
 fn bare_mesh(mesh: &MeshProto) -> Result<MeshSharding> {
     let devices = match &mesh.iota_transform {
-        Some(iota) if mesh.device_ids.is_empty() => Tiling::iota(
+        Some(iota) if mesh.device_ids.is_empty() => DeviceList::iota(
             &sizes("a grid's dimension", &iota.reshape_dims)?,
             &sizes("a grid's dimension", &iota.transpose_perm)?,
         )?,
-        _ => sizes("a device", &mesh.device_ids)?,
+        _ => sizes("a device", &mesh.device_ids)?.into(),
     };
     let axes = mesh.axes.iter().map(|axis| size("a mesh axis's size", axis.size)).collect::<Result<_>>()?;
     Ok(MeshSharding { axes, devices, ..MeshSharding::default() })
@@ -61,8 +63,8 @@ impl TryFrom<&MeshAxesReplicaGroupListProto> for MeshSharding {
 
 fn tiled(proto: &OpSharding) -> Result<Sharding> {
     let devices = match &proto.iota_reshape_dims[..] {
-        [] => sizes("a device", &proto.tile_assignment_devices)?,
-        dims => Tiling::iota(
+        [] => sizes("a device", &proto.tile_assignment_devices)?.into(),
+        dims => DeviceList::iota(
             &sizes("a grid's dimension", dims)?,
             &sizes("a grid's dimension", &proto.iota_transpose_perm)?,
         )?,
@@ -92,7 +94,7 @@ fn leaf(proto: &OpSharding) -> Result<Sharding> {
         (Ok(Type::Maximal), _) => Err(Error::invalid("a maximal sharding needs exactly one device")),
         (Ok(Type::Other), _) => tiled(proto),
         (Ok(Type::Tuple), _) => Err(Error::invalid("tuple shardings cannot nest")),
-        (Err(_), _) => Err(Error::unimplemented(format!("unknown kind of sharding {}", proto.r#type))),
+        _ => Err(Error::unimplemented(format!("unknown kind of sharding {}", proto.r#type))),
     }
 }
 
@@ -127,9 +129,13 @@ impl From<&Sharding> for OpSharding {
                 let replicated = subgroups[..] == [Subgroup::Replicated];
                 let code =
                     |kind| SUBGROUPS.iter().find(|(known, _)| known == kind).map(|&(_, code)| code.into());
+                let (reshape, order) = devices.briefly().unwrap_or_default();
+                let listed = devices.iter().take_while(|_| reshape.is_empty());
                 Self {
                     tile_assignment_dimensions: signed(dims),
-                    tile_assignment_devices: signed(devices),
+                    tile_assignment_devices: listed.map(|device| device as i64).collect(),
+                    iota_reshape_dims: signed(&reshape),
+                    iota_transpose_perm: order.into_iter().map(|d| d as i32).collect(),
                     replicate_on_last_tile_dim: replicated,
                     last_tile_dims: subgroups.iter().filter(|_| !replicated).filter_map(code).collect(),
                     ..of(Type::Other)

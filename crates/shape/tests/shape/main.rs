@@ -1,5 +1,6 @@
 //! Values, shapes and placements in their serialised forms.
 
+mod devices;
 mod npy;
 mod protobuf;
 

@@ -36,8 +36,7 @@ fn a_dynamic_literal_is_cut_to_its_sizes() {
 
 #[test]
 fn shardings_round_trip_and_expand_counted_devices() {
-    let tiled =
-        |subgroups| Sharding::Tiled(Tiling { dims: vec![2, 2], devices: vec![0, 2, 1, 3], subgroups });
+    let tiled = |subgroups| Sharding::Tiled(Tiling::new(vec![2, 2], vec![0, 2, 1, 3], subgroups));
     let mut leaves = vec![Sharding::Replicated, Sharding::Maximal(3), Sharding::Manual, Sharding::Unknown];
     leaves.extend([vec![], vec![Subgroup::Replicated], vec![Subgroup::Manual]].map(tiled));
     let sharding = Sharding::Tuple(leaves);

@@ -87,8 +87,8 @@ pub(super) fn gather<'b>(site: &Site<'_, 'b>) -> Results<'b> {
         [_, _, _] => (&site.operands[..2], site.known(2)?),
         operands => (operands, site.get("slice_sizes")?),
     };
-    let gather =
-        Gather { dims: indexing(site, names)?, slice_sizes, sorted: site.or_default("indices_are_sorted")? };
+    let mut gather = Gather::new(indexing(site, names)?, slice_sizes);
+    gather.sorted = site.or_default("indices_are_sorted")?;
     site.emit_on(Op::Gather(Box::new(gather)), operands)
 }
 
@@ -146,9 +146,10 @@ pub(super) fn combining<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
                 "input_batching_dims",
                 "scatter_indices_batching_dims",
             ];
-            let (sorted, unique) =
+            let mut scatter = Scatter::new(indexing(site, names)?, reducer);
+            (scatter.sorted, scatter.unique) =
                 (site.or_default("indices_are_sorted")?, site.or_default("unique_indices")?);
-            Op::Scatter(Box::new(Scatter { dims: indexing(site, names)?, combiner: reducer, sorted, unique }))
+            Op::Scatter(Box::new(scatter))
         }
     };
     site.emit_on(op, &operands)
@@ -181,23 +182,27 @@ fn precision(site: &Site) -> Result<Precision> {
     if operands.iter().all(|&precision| precision == OperandPrecision::Default) {
         operands.clear();
     }
-    Ok(Precision { operands, algorithm: algorithm(site)? })
+    let mut precision = Precision::default();
+    (precision.operands, precision.algorithm) = (operands, algorithm(site)?);
+    Ok(precision)
 }
 
 pub(super) fn dot_dimensions(site: &Site) -> Result<Dot> {
-    Ok(Dot {
-        lhs_batch: site.or_default("lhs_batching_dimensions")?,
-        rhs_batch: site.or_default("rhs_batching_dimensions")?,
-        lhs_contracting: site.or_default("lhs_contracting_dimensions")?,
-        rhs_contracting: site.or_default("rhs_contracting_dimensions")?,
-        precision: precision(site)?,
-    })
+    let sides = |kind| {
+        Ok::<_, Error>((site.or_default(&format!("lhs_{kind}"))?, site.or_default(&format!("rhs_{kind}"))?))
+    };
+    let mut dot = Dot::default();
+    (dot.lhs_batch, dot.rhs_batch) = sides("batching_dimensions")?;
+    (dot.lhs_contracting, dot.rhs_contracting) = sides("contracting_dimensions")?;
+    dot.precision = precision(site)?;
+    Ok(dot)
 }
 
 pub(super) fn dot<'b>(site: &Site<'_, 'b>) -> Results<'b> {
     let [lhs, _] = site.exactly()?;
-    let lhs_contracting = vec![lhs.rank().saturating_sub(1)];
-    site.emit(Op::Dot(Box::new(Dot { lhs_contracting, rhs_contracting: vec![0], ..dot_dimensions(site)? })))
+    let mut dot = Dot::new(vec![lhs.rank().saturating_sub(1)], vec![0]);
+    dot.precision = precision(site)?;
+    site.emit(Op::Dot(Box::new(dot)))
 }
 
 pub(super) fn convolution<'b>(site: &Site<'_, 'b>) -> Results<'b> {
@@ -222,14 +227,10 @@ pub(super) fn convolution<'b>(site: &Site<'_, 'b>) -> Results<'b> {
         kernel_sizes.get(d).copied().ok_or_else(|| Error::invalid(format!("the kernel has no dimension {d}")))
     };
     let sizes = kernel.spatial.iter().map(size).collect::<Result<Vec<_>>>()?;
-    let convolution = Convolution {
-        window: window(site, &sizes, ["lhs_dilation", "rhs_dilation"], padding)?,
-        input: image("input")?,
-        kernel,
-        output: image("output")?,
-        feature_groups: site.get("feature_group_count")?,
-        batch_groups: site.get("batch_group_count")?,
-        precision: precision(site)?,
-    };
+    let window = window(site, &sizes, ["lhs_dilation", "rhs_dilation"], padding)?;
+    let mut convolution = Convolution::new(window, image("input")?, kernel, image("output")?);
+    convolution.feature_groups = site.get("feature_group_count")?;
+    convolution.batch_groups = site.get("batch_group_count")?;
+    convolution.precision = precision(site)?;
     site.emit_on(Op::Convolution(Box::new(convolution)), &operands)
 }

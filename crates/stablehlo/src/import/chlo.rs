@@ -16,11 +16,11 @@ pub(super) fn import<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
             let largest = site.attributes.optional("largest")?.unwrap_or(true);
             site.emit(Op::TopK { k: site.get("k")?, largest })
         }
-        "ragged_dot" => site.emit(Op::RaggedDot(Box::new(RaggedDot {
-            dot: arrays::dot_dimensions(site)?,
-            lhs_ragged: site.or_default("lhs_ragged_dimensions")?,
-            rhs_group: site.or_default("rhs_group_dimensions")?,
-        }))),
+        "ragged_dot" => site.emit(Op::RaggedDot(Box::new(RaggedDot::new(
+            arrays::dot_dimensions(site)?,
+            site.or_default("lhs_ragged_dimensions")?,
+            site.or_default("rhs_group_dimensions")?,
+        )))),
         "constant_like" => {
             let ([like], ty) = (site.exactly()?, site.result_array()?.ty());
             let &Attribute::Number(from, bits) = site.get("value")? else { return Err(table::unsupported()) };

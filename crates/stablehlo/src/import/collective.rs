@@ -3,17 +3,17 @@
 use super::scope::{Results, Site, pack_shapes};
 use crate::attribute::{Attribute, Dictionary};
 use phlox_hlo::{Collective, CollectiveKind as Kind, Op, Value};
-use phlox_shape::{Error, Result, ensure};
+use phlox_shape::{DeviceGroups, Error, Result, ensure};
 
 /// Reads a matrix whose short rows end in -1, or axes of a mesh.
-fn groups(site: &Site, groups: Option<&Attribute>) -> Result<Vec<Vec<usize>>> {
+fn groups(site: &Site, groups: Option<&Attribute>) -> Result<DeviceGroups> {
     match groups {
-        None => Ok(Vec::new()),
+        None => Ok(DeviceGroups::default()),
         Some(Attribute::Tensor(matrix)) => {
             let (ids, width) =
                 (matrix.integers()?, matrix.shape.dims().last().map_or(1, |&width| width.max(1)));
             let members = |row: &[i64]| Attribute::integers(row.iter().copied().filter(|&id| id != -1)).to();
-            ids.chunks(width).map(members).collect()
+            ids.chunks(width).map(members).collect::<Result<Vec<Vec<usize>>>>().map(Into::into)
         }
         Some(axes) => {
             let axes: Dictionary = axes.to()?;

@@ -15,9 +15,10 @@ mod table;
 use crate::attribute::{Attribute, Dictionary, Tensor};
 use crate::tree::{Operation, Program, Region, ValueId};
 use phlox_hlo::{Builder, ComputationId, Module, Value};
-use phlox_shape::{ElementType, Error, Result, ensure};
+use phlox_shape::{DeviceList, ElementType, Error, Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 use scope::Scope;
+use std::cell::RefCell;
 
 /// What every function of a module shares.
 struct Importer<'a> {
@@ -33,6 +34,8 @@ struct Importer<'a> {
     functions: FxHashMap<&'a str, ComputationId>,
     /// For each manual computation, the axes that are manual already.
     manual_around: FxHashMap<*const Operation, sharding::Axes<'a>>,
+    /// The `device_ids` of the meshes that have been read.
+    device_lists: RefCell<FxHashMap<*const Attribute, DeviceList>>,
     replicas: usize,
     partitions: usize,
 }
@@ -51,6 +54,7 @@ pub fn import(program: &Program) -> Result<Module> {
         casts: FxHashMap::default(),
         functions: FxHashMap::default(),
         manual_around: FxHashMap::default(),
+        device_lists: RefCell::default(),
         replicas: attributes.optional("mhlo.num_replicas")?.unwrap_or(1),
         partitions: attributes.optional("mhlo.num_partitions")?.unwrap_or(1),
     };

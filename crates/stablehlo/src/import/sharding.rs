@@ -10,7 +10,7 @@ use crate::tree::Operation;
 use phlox_hlo::{Builder, CustomCall, Info, Instruction, Op, Value};
 use phlox_shape::{Error, MAX_RANK, MeshAxis, MeshSharding, Result, Shape, Sharding, ensure};
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
+use std::{collections::hash_map::Entry, sync::Arc};
 
 /// The names of mesh axes.
 pub(super) type Axes<'a> = Vec<&'a [u8]>;
@@ -72,7 +72,13 @@ impl<'a> Importer<'a> {
             bare.axes.push(axis.to::<Dictionary>()?.get("size")?);
         }
         ensure!(names.len() <= MAX_RANK, "there are more than {MAX_RANK} mesh axes");
-        bare.devices = mesh.or_default("device_ids")?;
+        // Many ops may name one mesh, and they share its list.
+        if let Some(ids) = mesh.optional::<&Attribute>("device_ids")? {
+            bare.devices = match self.device_lists.borrow_mut().entry(ids) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(place) => place.insert(ids.to::<Vec<usize>>()?.into()).clone(),
+            };
+        }
         Ok(Mesh { bare, names })
     }
 

@@ -59,7 +59,7 @@ fn the_contract_with_the_caller() {
 
         let x = find("parameter")[1];
         assert_eq!(format!("{:#}", x.shape), "f32[4,2]{0,1}");
-        let tiling = Tiling { dims: vec![2, 2], devices: vec![3, 1, 2, 0], subgroups: Vec::new() };
+        let tiling = Tiling::new(vec![2, 2], vec![3, 1, 2, 0], Vec::new());
         assert_eq!(x.info.sharding, Some(Sharding::Tiled(tiling)));
 
         let [constraint, solve] = find("custom-call")[..] else { panic!("{module}") };

@@ -6,7 +6,7 @@ use crate::generate::generate;
 use crate::random::Random;
 use phlox_hlo::{Module, Op};
 use phlox_passes::{Options, Partitioned, choose_shardings, partition};
-use phlox_shape::{Array, ArrayShape, Literal, Shape, Sharding, Subgroup, Tiling};
+use phlox_shape::{Array, ArrayShape, DeviceList, Literal, Shape, Sharding, Subgroup, Tiling};
 
 /// Partitions a module, and gives what it computes from whole arguments.
 fn run_sharded(
@@ -74,10 +74,9 @@ fn random_sharding(
     }
     places.sort_unstable();
     let (axes, order) = (Vec::from_iter(places.into_iter().map(|place| place.2)), random.pick(orders));
-    let devices = Tiling::iota(&primes, &axes).unwrap().into_iter().map(|place| order[place]).collect();
-    Tiling { dims, devices, subgroups: vec![Subgroup::Unreduced, Subgroup::Replicated] }
-        .into_sharding()
-        .unwrap()
+    let devices: DeviceList =
+        DeviceList::iota(&primes, &axes).unwrap().iter().map(|place| order[place]).collect();
+    Tiling::new(dims, devices, vec![Subgroup::Unreduced, Subgroup::Replicated]).into_sharding().unwrap()
 }
 
 fn shard_at_random(module: &mut Module, random: &mut Random) {

@@ -2,7 +2,7 @@
 
 use super::values::{EXACT, Node, SMALL, has_zero};
 use super::{Generator, product};
-use phlox_hlo::{Convolution, Dot, ImageDims, KernelDims, Op, Precision, RaggedDot, Value, WindowDim};
+use phlox_hlo::{Convolution, Dot, ImageDims, KernelDims, Op, RaggedDot, Value, WindowDim};
 use phlox_shape::{Array, ElementType, Scalar, Shape};
 
 /// The sizes of an array whose dimension `places[i]` has the size `sizes[i]`.
@@ -72,7 +72,7 @@ impl<'b> Generator<'_, 'b> {
         }
         let [(lhs_batch, lhs_contracting), (rhs_batch, rhs_contracting)] =
             sides.map(|side| (side[..batch].to_vec(), side[batch..].to_vec()));
-        let dot = Dot { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting, ..Dot::default() };
+        let dot = Dot::new(lhs_contracting, rhs_contracting).with_batch(lhs_batch, rhs_batch);
         self.contract(Op::Dot(Box::new(dot)), operands, &[], terms)
     }
 
@@ -82,9 +82,8 @@ impl<'b> Generator<'_, 'b> {
         let y = self.small(x.ty(), &[groups, terms, columns]);
         let size = |_| Scalar::Int(self.random.below(rows / groups + 1) as i128).to_bits(ElementType::S32);
         let sizes = Array::from_fn(ElementType::S32, [groups], size).unwrap();
-        let dot = Dot { lhs_contracting: vec![1], rhs_contracting: vec![1], ..Dot::default() };
-        let (op, sizes) =
-            (RaggedDot { dot, lhs_ragged: vec![0], rhs_group: vec![0] }, self.given(sizes, false));
+        let dot = Dot::new(vec![1], vec![1]);
+        let (op, sizes) = (RaggedDot::new(dot, vec![0], vec![0]), self.given(sizes, false));
         self.contract(Op::RaggedDot(Box::new(op)), [x, y], &[sizes], terms)
     }
 
@@ -126,8 +125,8 @@ impl<'b> Generator<'_, 'b> {
         let y = self.small(x.ty(), &placed(&sizes, &places));
         let kernel =
             KernelDims { input_feature: places[0], output_feature: places[1], spatial: places[2..].to_vec() };
-        let precision = Precision::default();
-        let op = Convolution { window, input, kernel, output, feature_groups, batch_groups, precision };
+        let mut op = Convolution::new(window, input, kernel, output);
+        (op.feature_groups, op.batch_groups) = (feature_groups, batch_groups);
         self.contract(Op::Convolution(Box::new(op)), [x, y], &[], terms)
     }
 }

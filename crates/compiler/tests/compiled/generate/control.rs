@@ -138,8 +138,8 @@ impl<'b> Generator<'_, 'b> {
             given.extend(state[1..].iter().map(|node| c.parameter(node.value.shape())));
             c.tuple(&self.nested(c, &[], &given, state))
         });
-        let scan =
-            Scan { body, dim, carries: state.len() - 1, reverse: self.random.one_in(2), associative: None };
+        let mut scan = Scan::new(body, dim, state.len() - 1);
+        scan.reverse = self.random.one_in(2);
         Some(b.op(Op::Scan(scan), &Vec::from_iter(state.iter().map(|node| node.value))).elements())
     }
 

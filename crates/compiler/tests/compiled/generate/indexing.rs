@@ -105,7 +105,7 @@ impl<'b> Generator<'_, 'b> {
         }
         let index_type = self.integer_type();
         let indices = self.indices(index_type, &batch, dims[numbers.index_map[0]]);
-        let gather = Gather { dims: numbers.clone(), slice_sizes: sizes, sorted: false };
+        let gather = Gather::new(numbers.clone(), sizes);
         let gathered = x.moved(self.b.op(Op::Gather(Box::new(gather)), &[x.value, indices]));
         if self.random.one_in(2) {
             return gathered;
@@ -136,7 +136,7 @@ impl<'b> Generator<'_, 'b> {
         operands.extend((1..count).map(|_| self.shaped(ty, &x.value.dims()).value));
         operands.push(indices);
         operands.extend((0..count).map(|_| self.shaped(ty, sizes).value));
-        let scatter = Op::Scatter(Box::new(Scatter { dims, combiner, sorted: false, unique: false }));
+        let scatter = Op::Scatter(Box::new(Scatter::new(dims, combiner)));
         let results = self.b.op(scatter, &operands).elements();
         self.nodes.extend(results[1..].iter().map(|&value| Node::new(value, ANY)));
         Node::new(results[0], ANY)

@@ -4,9 +4,10 @@ use super::{ALGORITHMS, DISTRIBUTIONS, FFT_KINDS, GENERATORS, PRECISIONS, TRANSP
 use crate::{serial::codes, *};
 use phlox_proto::{
     CholeskyOptions, ConvolutionDimensionNumbers, DotDimensionNumbers, GatherDimensionNumbers,
-    HloInstructionProto as Proto, OutputOperandAliasing, PaddingConfig, PrecisionConfig,
-    RaggedDotDimensionNumbers, ReplicaGroup, ScatterDimensionNumbers, SourceTarget, TriangularSolveOptions,
-    Window, WindowDimension, hlo_instruction_proto::SliceDimensions, padding_config::PaddingConfigDimension,
+    HloInstructionProto as Proto, IotaReplicaGroupListProto, OutputOperandAliasing, PaddingConfig,
+    PrecisionConfig, RaggedDotDimensionNumbers, ReplicaGroup, ScatterDimensionNumbers, SourceTarget,
+    TriangularSolveOptions, Window, WindowDimension, hlo_instruction_proto::SliceDimensions,
+    padding_config::PaddingConfigDimension,
 };
 
 pub fn set_attributes(p: &mut Proto, instruction: &Instruction) {
@@ -200,10 +201,22 @@ fn set_custom_call(p: &mut Proto, call: &CustomCall) {
 fn set_collective(p: &mut Proto, collective: &Collective) {
     (p.channel_id, p.use_global_device_ids) = (collective.channel, collective.global_ids);
     p.dimensions = signed(collective.dim().as_slice());
-    let groups = collective.groups.iter().map(|group| signed(group));
+    let groups = collective.groups.iter().map(|group| signed(&group));
     if collective.kind == CollectiveKind::Permute {
         p.source_target_pairs =
             groups.map(|pair| SourceTarget { source: pair[0], target: pair[1] }).collect();
+    } else if let Some(((count, size), (dims, order))) =
+        collective.groups.grid().zip(collective.groups.members().briefly())
+    {
+        p.iota_collective_device_list = Some(
+            IotaReplicaGroupListProto {
+                num_replica_groups: count as i64,
+                num_devices_per_group: size as i64,
+                iota_reshape_dims: signed(&dims),
+                iota_transpose_perm: order.into_iter().map(|d| d as i32).collect(),
+            }
+            .into(),
+        );
     } else {
         // The oldest of the fields, which every XLA reads.
         p.replica_groups = groups.map(|replica_ids| ReplicaGroup { replica_ids }).collect();

@@ -57,6 +57,7 @@ impl Importer<'_> {
                 let payload = self.module.payloads.get(size("a payload's id", id)?);
                 payload.cloned().ok_or_else(|| Error::invalid(format!("no payload has the id {id}")))
             }
+            Some(_) => Err(Error::unimplemented("this source of a payload is not supported")),
         }
     }
 

@@ -5,11 +5,11 @@ use super::{
     sizes,
 };
 use crate::{
-    serial::codes::{API_VERSIONS, collective_kind, cut_groups, is_total_order, plain_op},
+    serial::codes::{API_VERSIONS, collective_kind, is_total_order, plain_op},
     *,
 };
 use phlox_proto::{DotDimensionNumbers, HloInstructionProto as Proto};
-use phlox_shape::{Error, MeshSharding, Result, Shape, Tiling, ensure};
+use phlox_shape::{DeviceGroups, DeviceList, Error, MeshSharding, Result, Shape, ensure};
 
 fn dim(value: i64) -> Result<usize> {
     size("a dimension", value)
@@ -151,13 +151,13 @@ pub fn op(p: &Proto, called: &[ComputationId]) -> Result<Op> {
     })
 }
 
-fn groups(p: &Proto) -> Result<Vec<Vec<usize>>> {
+fn groups(p: &Proto) -> Result<DeviceGroups> {
     let ids = |ids: &[i64]| sizes("a group's member", ids);
     if let Some(iota) = &p.iota_collective_device_list {
         let order: Vec<_> = iota.iota_transpose_perm.iter().map(|&d| d.into()).collect();
-        let devices = Tiling::iota(&dims(&iota.iota_reshape_dims)?, &dims(&order)?)?;
+        let devices = DeviceList::iota(&dims(&iota.iota_reshape_dims)?, &dims(&order)?)?;
         let count = |count| size("a number of groups or members", count);
-        cut_groups(&devices, count(iota.num_replica_groups)?, count(iota.num_devices_per_group)?)
+        DeviceGroups::even(devices, count(iota.num_replica_groups)?, count(iota.num_devices_per_group)?)
     } else if let Some(axes) = &p.mesh_axes_replica_group_list {
         MeshSharding::try_from(&**axes)?.groups()
     } else if !p.source_target_pairs.is_empty() {

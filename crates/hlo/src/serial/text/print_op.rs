@@ -131,11 +131,14 @@ impl OpPrinter<'_, '_> {
     }
 
     fn collective(&mut self, op: &Op, collective: &Collective) -> Result {
-        let name =
-            if collective.kind == CollectiveKind::Permute { "source_target_pairs" } else { "replica_groups" };
-        let groups = joined(&collective.groups, ",", |f, group| write!(f, "{}", indices(group)));
         self.put_if(collective.channel != 0, "channel_id", &collective.channel)?;
-        self.put(name, &format_args!("{{{groups}}}"))?;
+        if collective.kind == CollectiveKind::Permute {
+            let pairs = Vec::from_iter(collective.groups.iter());
+            let pairs = joined(&pairs, ",", |f, pair| write!(f, "{}", indices(pair)));
+            self.put("source_target_pairs", &format_args!("{{{pairs}}}"))?;
+        } else {
+            self.put("replica_groups", &collective.groups)?;
+        }
         self.list_if_any("dimensions", collective.dim().as_slice())?;
         self.flag("use_global_device_ids", collective.global_ids)?;
         op.called().try_for_each(|reducer| self.callee("to_apply", reducer))

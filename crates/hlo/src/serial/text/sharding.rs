@@ -1,8 +1,9 @@
 //! Reads shardings, and the groups of collectives.
 
 use super::cursor::Cursor;
-use crate::serial::codes::cut_groups;
-use phlox_shape::{Error, MAX_RANK, MeshAxis, MeshSharding, Result, Sharding, Subgroup, Tiling};
+use phlox_shape::{
+    DeviceGroups, DeviceList, Error, MAX_RANK, MeshAxis, MeshSharding, Result, Sharding, Subgroup, Tiling,
+};
 
 impl Cursor<'_> {
     pub fn sharding(&mut self) -> Result<Sharding> {
@@ -55,7 +56,7 @@ impl Cursor<'_> {
         }
         match (plain, tiling) {
             (Some(sharding), None) => Ok(sharding),
-            (None, Some((dims, devices))) => Tiling { dims, devices, subgroups }.into_sharding(),
+            (None, Some((dims, devices))) => Tiling::new(dims, devices, subgroups).into_sharding(),
             _ => Err(Error::invalid("a sharding needs exactly one kind")),
         }
         .map_err(|error| start.locate(error))
@@ -67,19 +68,19 @@ impl Cursor<'_> {
     }
 
     /// Takes `0,2,1,3` or `[2,2]T(1,0)`.
-    fn devices(&mut self) -> Result<Vec<usize>> {
+    fn devices(&mut self) -> Result<DeviceList> {
         let start = *self;
         if self.at_digit() {
             let mut devices = vec![self.integer()?];
             while self.eat(",") {
                 devices.push(self.integer()?);
             }
-            return Ok(devices);
+            return Ok(devices.into());
         }
         let dims = self.list("[", "]", Self::integer)?;
         let order =
             if self.eat("T") { self.list("(", ")", Self::integer)? } else { (0..dims.len()).collect() };
-        Tiling::iota(&dims, &order).map_err(|error| start.locate(error))
+        DeviceList::iota(&dims, &order).map_err(|error| start.locate(error))
     }
 
     fn axis_name(&mut self) -> Result<String> {
@@ -119,7 +120,7 @@ impl Cursor<'_> {
     }
 
     /// Takes `{{0,2},{1,3}}`, `[2,2]<=[2,2]T(1,0)` or `mesh['a'=2,'b'=2] {'a'}`.
-    pub fn groups(&mut self) -> Result<Vec<Vec<usize>>> {
+    pub fn groups(&mut self) -> Result<DeviceGroups> {
         let start = *self;
         if self.keyword("mesh") {
             let (mut mesh, names) = self.mesh()?;
@@ -135,9 +136,9 @@ impl Cursor<'_> {
                 return Err(start.expected("a number of groups and their size"));
             };
             self.expect("<=")?;
-            cut_groups(&self.devices()?, count, size).map_err(|error| start.locate(error))
+            DeviceGroups::even(self.devices()?, count, size).map_err(|error| start.locate(error))
         } else {
-            self.list("{", "}", Self::indices)
+            self.list("{", "}", Self::indices).map(Into::into)
         }
     }
 
