@@ -7,6 +7,7 @@ use inkwell::{
     values::{AsValueRef, BasicValue, CallSiteValue, PointerValue},
 };
 use phlox_codegen::kir::{Access, Binary, Inst, Kind, Type, Value};
+use std::ops::Range;
 
 impl<'c> Translator<'_, 'c> {
     pub fn slot(&self, ty: BasicTypeEnum<'c>) -> Result<PointerValue<'c>> {
@@ -80,6 +81,9 @@ impl<'c> Translator<'_, 'c> {
     pub fn load(&self, access: Access, ty: Type) -> Result<Llvm<'c>> {
         let (address, mask) = self.locate(access, ty)?;
         if let Some(mask) = mask {
+            if access.offsets.is_none() && access.mask.is_some() && self.load_may_lose_mask(ty.kind) {
+                return self.load_by_registers(address, mask, ty, 0..ty.lanes, access.count);
+            }
             let name = if access.offsets.is_some() { "llvm.masked.gather" } else { "llvm.masked.load" };
             return returned(self.masked(name, ty, &[address, mask, self.ty(ty).const_zero()], 0)?);
         }
@@ -93,6 +97,31 @@ impl<'c> Translator<'_, 'c> {
             return Ok(loaded);
         }
         self.shuffle(loaded, exact.const_zero(), (0..ty.lanes).map(|lane| lane.min(access.count) as u64))
+    }
+
+    /// Loads the lanes `part` of a masked run of which `count` take part, with a hidden mask for each register.
+    fn load_by_registers(
+        &self,
+        run: Llvm<'c>,
+        mask: Llvm<'c>,
+        whole: Type,
+        part: Range<usize>,
+        count: usize,
+    ) -> Result<Llvm<'c>> {
+        let ty = Type { lanes: part.len(), ..whole };
+        let zero = self.ty(ty).const_zero();
+        if part.start >= count {
+            return Ok(zero);
+        }
+        if ty.lanes * ty.kind.bytes() > self.target.vector_bytes {
+            let middle = part.start + ty.lanes / 2;
+            let [low, high] = [part.start..middle, middle..part.end]
+                .map(|half| self.load_by_registers(run, mask, whole, half, count));
+            return self.shuffle(low?, high?, 0..ty.lanes as u64);
+        }
+        let start = self.context.i64_type().const_int(part.start as u64, false).into();
+        let args = [self.element(ty.kind, run, start), self.hidden_mask(mask, part, ty.kind)?, zero];
+        returned(self.masked("llvm.masked.load", ty, &args, 0)?)
     }
 
     pub fn store(&self, access: Access, value: Value) -> Result<()> {

@@ -100,3 +100,21 @@ fn results_just_short_of_the_least_normal_number() {
     );
     ["f32", "bf16"].into_iter().for_each(|ty| exact(&[ty], &body));
 }
+
+#[test]
+fn wide_masked_loads_stop_at_the_end_of_the_array() {
+    for width in [3, 9, 10, 11, 25] {
+        let both = 2 * width;
+        let body = format!(
+            "x = T[36,{width}] parameter(0) y = T[36,{width}] parameter(1)
+            c = T[36,{both}] concatenate(x, y), dimensions={{1}} d = T[36,{both}] add(c, c)
+            ROOT r = pred[36,{both}] convert(d)"
+        );
+        ["f32", "s64"].into_iter().for_each(|ty| exact(&[ty], &body));
+    }
+    exact(
+        &["s32"],
+        "x = T[1,3,20] parameter(0) start = T[] parameter(1)
+        ROOT r = T[1,3,20] reduce-window(x, start), window={size=1x1x20 pad=0_0x0_0x19_0}, to_apply=max",
+    );
+}

@@ -1,20 +1,19 @@
-//! Everything that is particular to x86-64.
+//! The levels of x86-64, and how LLVM is set up for them.
+
+mod workarounds;
 
 use crate::failed;
-use crate::translate::{self, Llvm, Translator, returned};
 use inkwell::{
     OptimizationLevel,
     llvm_sys::support::LLVMParseCommandLineOptions,
     targets::{CodeModel, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple},
-    types::BasicType,
 };
-use phlox_codegen::kir::{Kind, Type};
 use phlox_shape::Result;
 use std::{ffi::CStr, sync::Once};
 
 /// A command line that turns off passes which take a quarter of LLVM's time and find little in our loops.
 /// There is no other way to do that, so it holds for all users of this copy of LLVM.
-const SKIPPED_PASSES: [&CStr; 11] = [
+const SKIPPED_PASSES: [&CStr; 12] = [
     c"phlox",
     c"-disable-lsr",
     c"-disable-constant-hoisting",
@@ -26,6 +25,8 @@ const SKIPPED_PASSES: [&CStr; 11] = [
     c"-disable-early-taildup",
     c"-x86-machine-combiner=false",
     c"-x86-cmov-converter=false",
+    // This one aborts on a copy whose load had a mask that proved constant.
+    c"-x86-disable-avoid-SFB",
 ];
 
 /// A level of the instruction set. Code for one runs on every CPU that has it, whatever its model.
@@ -93,42 +94,5 @@ impl Machine {
                 CodeModel::Small,
             )
             .ok_or_else(|| failed(format!("no target machine for {cpu}")))
-    }
-}
-
-/// LLVM 22 never finishes lowering some shuffles of 64 bytes within one AVX-512 register, such as the one that
-/// repeats each byte, if it can see the arithmetic that made them.
-impl<'c> Translator<'_, 'c> {
-    pub(crate) fn shuffle_may_hang(&self, source: Type, lanes: usize) -> bool {
-        self.target.vector_bytes == 64 && source.kind == Kind::I8 && source.lanes <= 64 && lanes >= 64
-    }
-
-    /// Shuffles one vector, out of sight of what comes before and after, since LLVM moves ops across shuffles.
-    pub(crate) fn shuffle_hidden_bytes(&self, bytes: Llvm<'c>, lanes: &[u32]) -> translate::Result<Llvm<'c>> {
-        if lanes.len() > 64 {
-            let (low, high) = lanes.split_at(lanes.len() / 2);
-            let [low, high] = [low, high].map(|half| self.shuffle_hidden_bytes(bytes, half));
-            return self.shuffle(low?, high?, 0..lanes.len() as u64);
-        }
-        let ty = bytes.into_vector_value().get_type();
-        let count = u64::from(ty.get_size());
-        let whole = self.shuffle(bytes, ty.get_poison().into(), (0..64).map(|lane: u64| lane.min(count)))?;
-        let whole = self.hidden(whole)?;
-        self.hidden(self.shuffle(whole, whole, lanes.iter().map(|&lane| u64::from(lane) % count))?)
-    }
-
-    /// Passes a vector register through an empty piece of assembly.
-    fn hidden(&self, vector: Llvm<'c>) -> translate::Result<Llvm<'c>> {
-        let signature = vector.get_type().fn_type(&[vector.get_type().into()], false);
-        let nothing = self.context.create_inline_asm(
-            signature,
-            String::new(),
-            "=v,0".into(),
-            false,
-            false,
-            None,
-            false,
-        );
-        returned(self.builder.build_indirect_call(signature, nothing, &[vector.into()], "")?)
     }
 }

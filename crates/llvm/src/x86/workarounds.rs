@@ -1,0 +1,62 @@
+//! Ways round faults in LLVM's x86 back end. Each has a test among the compiler's regressions.
+
+use crate::translate::{Llvm, Result, Translator, returned};
+use inkwell::{IntPredicate, types::BasicType};
+use phlox_codegen::kir::{Kind, Type};
+use std::ops::Range;
+
+impl<'c> Translator<'_, 'c> {
+    /// LLVM 22 never finishes lowering some shuffles of 64 bytes within one AVX-512 register, such as the one that
+    /// repeats each byte, if it can see the arithmetic that made them.
+    pub fn shuffle_may_hang(&self, source: Type, lanes: usize) -> bool {
+        self.target.vector_bytes == 64 && source.kind == Kind::I8 && source.lanes <= 64 && lanes >= 64
+    }
+
+    /// Shuffles one vector, out of sight of what comes before and after, since LLVM moves ops across shuffles.
+    pub fn shuffle_hidden_bytes(&self, bytes: Llvm<'c>, lanes: &[u32]) -> Result<Llvm<'c>> {
+        if lanes.len() > 64 {
+            let (low, high) = lanes.split_at(lanes.len() / 2);
+            let [low, high] = [low, high].map(|half| self.shuffle_hidden_bytes(bytes, half));
+            return self.shuffle(low?, high?, 0..lanes.len() as u64);
+        }
+        let ty = bytes.into_vector_value().get_type();
+        let count = u64::from(ty.get_size());
+        let whole = self.shuffle(bytes, ty.get_poison().into(), (0..64).map(|lane: u64| lane.min(count)))?;
+        let whole = self.hidden(whole)?;
+        self.hidden(self.shuffle(whole, whole, lanes.iter().map(|&lane| u64::from(lane) % count))?)
+    }
+
+    /// Under AVX2, LLVM 22 takes a lane of a mask to be set if any of its bits is, though only the sign counts. A
+    /// register's worth that proves to be clear, once a wide load is split, can so be loaded whole.
+    pub fn load_may_lose_mask(&self, kind: Kind) -> bool {
+        self.target.vector_bytes == 32 && kind.bytes() >= self.target.masked_bytes
+    }
+
+    /// The lanes `part` of a mask, at most a register of `kind`, such that LLVM knows nothing about them.
+    pub fn hidden_mask(&self, mask: Llvm<'c>, part: Range<usize>, kind: Kind) -> Result<Llvm<'c>> {
+        let kind = if kind.bytes() == 4 { Kind::I32 } else { Kind::I64 };
+        // The smallest register has 16 bytes.
+        let lanes = part.len().max(16 / kind.bytes());
+        let wanted = self.shuffle(mask, mask, part.clone().cycle().take(lanes).map(|lane| lane as u64))?;
+        let register = self.ty(Type { kind, lanes }).into_vector_type();
+        let signs = self.builder.build_int_s_extend(wanted.into_vector_value(), register, "")?;
+        let signs = self.hidden(signs.into())?.into_vector_value();
+        let set = self.builder.build_int_compare(IntPredicate::SLT, signs, register.const_zero(), "")?.into();
+        self.shuffle(set, set, 0..part.len() as u64)
+    }
+
+    /// Passes a vector register through an empty piece of assembly.
+    fn hidden(&self, vector: Llvm<'c>) -> Result<Llvm<'c>> {
+        let signature = vector.get_type().fn_type(&[vector.get_type().into()], false);
+        let nothing = self.context.create_inline_asm(
+            signature,
+            String::new(),
+            "=v,0".into(),
+            false,
+            false,
+            None,
+            false,
+        );
+        returned(self.builder.build_indirect_call(signature, nothing, &[vector.into()], "")?)
+    }
+}
