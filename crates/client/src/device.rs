@@ -3,11 +3,12 @@
 use crate::client::Runtime;
 use crate::launch::Flight;
 use crate::plugin::{PluginDevice, lacks};
-use crate::worker::Worker;
+use crate::worker::Workers;
 use crate::{Attribute, Cpu, lock};
 use phlox_distributed::Member;
 use phlox_memory::{Feed, FeedQueue, Memory, MemoryStats, layout};
 use phlox_shape::{ArrayShape, Error, ErrorKind, Literal, Result, ensure};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -21,15 +22,17 @@ struct CpuDevice {
     member: Member,
     runtime: Arc<Runtime>,
     memory: Memory,
-    transfers: Worker,
+    transfers: Workers,
     queues: Queues,
 }
 
 /// What a device's executions share.
 pub(crate) struct Queues {
-    pub launches: Worker,
+    pub launches: Workers,
     /// The executions that may not have ended, oldest first, apart from cheap ones on their callers' threads.
     pub flights: Mutex<Vec<Flight>>,
+    /// The runs that hold temporary memory, or are asking for it.
+    pub arenas: AtomicUsize,
     pub infeed: FeedQueue,
     pub outfeed: FeedQueue,
     pub random_state: Mutex<u128>,
@@ -47,13 +50,14 @@ impl From<PluginDevice> for Device {
 
 impl Device {
     pub(crate) fn new(member: Member, runtime: Arc<Runtime>, memory: Memory) -> Self {
-        let (flights, infeed, outfeed, random_state) = Default::default();
-        let queues = Queues { launches: Worker::new("phlox-device"), flights, infeed, outfeed, random_state };
+        let (flights, arenas, infeed, outfeed, random_state) = Default::default();
+        let queues =
+            Queues { launches: Workers::new("phlox-device"), flights, arenas, infeed, outfeed, random_state };
         Self(Arc::new(State::Cpu(CpuDevice {
             member,
             runtime,
             memory,
-            transfers: Worker::new("phlox-transfer"),
+            transfers: Workers::new("phlox-transfer"),
             queues,
         })))
     }
@@ -97,7 +101,7 @@ impl Device {
         &self.cpu().memory
     }
 
-    pub(crate) fn transfers(&self) -> &Worker {
+    pub(crate) fn transfers(&self) -> &Workers {
         &self.cpu().transfers
     }
 

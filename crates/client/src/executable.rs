@@ -11,6 +11,10 @@ use std::sync::atomic::AtomicU64;
 
 /// Reading the clock would be a noticeable part of a shorter run.
 const TIMED_NS: u64 = 20_000;
+/// XLA runs a program with less arithmetic on the caller's thread, however much it copies.
+const FEW_FLOPS: u64 = 1000;
+/// It also drops ops that Phlox keeps, such as adding zero, so one flop for so many bytes counts as none.
+const BYTES_PER_FLOP: u64 = 4;
 
 /// The memory that an execution needs on each device, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,6 +45,8 @@ pub(crate) struct State {
     /// The assignment's addressable devices in its order, or for a portable executable all of the client's.
     pub devices: Vec<Device>,
     pub has_effects: bool,
+    /// Whether it does next to nothing but move data within one device.
+    pub only_moves: bool,
     /// What the last run took, unless the program is surely tiny. With a loop or a host op it starts as endless.
     pub measured_ns: Option<AtomicU64>,
     key: Key,
@@ -82,14 +88,20 @@ impl Executable {
         }
         let key = toolchain.key(&module, &placed);
         let code = code(&module, &placed, key)?;
-        let (host_ops, cost_ns) = match &*code {
-            Code::Native { loaded, .. } => (loaded.host_ops(), loaded.cost_ns()),
-            Code::Plugin(_) => (&[][..], 0),
+        let (host_ops, cost_ns, steps) = match &*code {
+            Code::Native { loaded, program } => {
+                (loaded.host_ops(), loaded.cost_ns(), &program.entry.steps[..])
+            }
+            Code::Plugin(_) => (&[][..], 0, &[][..]),
         };
         let bindings = Bindings::new(host_ops, client.calls(), &module)?;
         let ops = || module.ids().flat_map(|id| module[id].iter()).map(|(_, instruction)| &instruction.op);
         let has_effects = ops().any(Op::has_side_effect);
-        let is_guess = !host_ops.is_empty() || ops().any(|op| matches!(op, Op::While { .. }));
+        let loops = ops().any(|op| matches!(op, Op::While { .. }));
+        let flops = steps.iter().map(|step| step.flops.saturating_sub(step.bytes / BYTES_PER_FLOP));
+        let flops = flops.fold(0, u64::saturating_add);
+        let only_moves = flops < FEW_FLOPS && !loops && !bindings.exchanges && !bindings.reaches_out;
+        let is_guess = !host_ops.is_empty() || loops;
         let first_ns = if is_guess { u64::MAX } else { cost_ns };
         let measured_ns = (first_ns >= TIMED_NS).then(|| AtomicU64::new(first_ns));
         Ok(Self(Arc::new(State {
@@ -101,6 +113,7 @@ impl Executable {
             assignment,
             devices,
             has_effects,
+            only_moves,
             measured_ns,
             key,
             runtime: toolchain.runtime(),

@@ -29,6 +29,7 @@
 mod buffer;
 mod client;
 mod compile;
+mod copy;
 mod device;
 mod event;
 mod executable;

@@ -63,9 +63,13 @@ impl Storage {
         }
     }
 
+    pub fn is_lent(&self) -> bool {
+        matches!(self.bytes, Bytes::Lent(_))
+    }
+
     /// Whether nothing outside the client can see it.
     pub fn is_writable(&self) -> bool {
-        matches!(self.bytes, Bytes::Owned(_)) && self.pins.load(Ordering::Acquire) == 0
+        !self.is_lent() && self.pins.load(Ordering::Acquire) == 0
     }
 }
 

@@ -1,5 +1,6 @@
 //! Moves arrays between the host and devices.
 
+use crate::copy::copy_in;
 use crate::storage::{Loan, Reading, Storage, Value, resized};
 use crate::worker::is_nested;
 use crate::{Buffer, Device, Event};
@@ -9,14 +10,14 @@ use std::sync::Arc;
 
 /// A smaller copy takes less time than handing it to another thread.
 const BACKGROUND_BYTES: usize = 100 << 10;
-/// What XLA asks of memory that it borrows.
+/// What the heap gives.
 const BORROWED_ALIGNMENT: usize = 16;
 
 /// How long the caller of [`Device::put_host`] keeps its memory valid and unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum HostRule {
-    /// During the call, which copies it.
+    /// During the call, which copies it, on several threads if it is large.
     CopyNow,
     /// Until `done` is called. A large array is copied in the background.
     CopyLater,
@@ -49,9 +50,10 @@ impl Device {
         if self.runtime().synchronous || after.is_done() && (bytes < BACKGROUND_BYTES || is_nested()) {
             return span.in_scope(copy).map_or_else(Event::failed, |()| Event::ready());
         }
-        let ((event, promise), worker) = (Event::pending(), self.transfers().clone());
+        let ((event, promise), workers) = (Event::pending(), self.transfers().clone());
+        let lane = Some(std::thread::current().id());
         after.on_done(move |_| {
-            worker.push(move |started| promise.set(started.and_then(|()| span.in_scope(copy))))
+            workers.push(lane, move |started| promise.set(started.and_then(|()| span.in_scope(copy))))
         });
         event
     }
@@ -126,17 +128,10 @@ impl Device {
             ));
         }
         let storage = Storage::owned(self.memory().allocate(Purpose::Array(&shape))?);
-        let (target, array) = (storage.clone(), shape.clone());
+        let (device, target, array) = (self.clone(), storage.clone(), shape.clone());
         let copy = move || {
             // SAFETY: the caller vouches for the source until the loan is dropped, and the target is new.
-            unsafe {
-                layout::copy_strided(
-                    array.dims(),
-                    array.ty().bytes(),
-                    (loan.address(), &from),
-                    (target.address(), &to),
-                )
-            };
+            unsafe { copy_in(&device, array, (loan.address(), from), target.address()) };
             Ok(())
         };
         let delayed_bytes = if rule == HostRule::CopyNow { 0 } else { shape.bytes() };
@@ -161,7 +156,7 @@ impl Device {
     }
 
     /// A buffer that is the caller's memory on this device, which it never writes to. `release` is called once,
-    /// on any thread, after the last use or an error.
+    /// on any thread, after the last use or an error. A plugin for the CPU is given a copy unless it is 64-aligned.
     ///
     /// # Safety
     /// `data` holds the array densely in the order of its layout, and stays unchanged until `release` is called.

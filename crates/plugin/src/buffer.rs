@@ -3,7 +3,8 @@
 use crate::boundary::{Handle, Shared, offer};
 use crate::device::Memory;
 use crate::{fork, layout};
-use phlox_client::shape::{Error, Result};
+use phlox_client::memory::layout::strides;
+use phlox_client::shape::{ArrayShape, ElementType, Error, Result, ensure};
 use phlox_client::{Event, ExternalReference, HostRule};
 use phlox_pjrt_abi::pjrt::buffer::{LayoutDetail, LayoutKind, MemoryLayout};
 use phlox_pjrt_abi::pjrt::client::{self, HostSemantics};
@@ -11,9 +12,11 @@ use phlox_pjrt_abi::pjrt::{self as abi, Api, Growing, Span};
 use std::ffi::c_void;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-/// Host memory is borrowed exactly when XLA's own client would, so that a program which changes an array
-/// after handing it over is no more exposed.
+/// What XLA's own client asks of memory that it borrows or views.
 const BORROWED_ALIGNMENT: usize = 64;
+
+/// Older jaxlibs cannot ask a plugin to copy a DLPack tensor, so the Python package asks for a view on this stream.
+const COPYING_STREAM: isize = 0x636f_7079;
 
 pub struct Buffer {
     pub buffer: phlox_client::Buffer,
@@ -79,6 +82,20 @@ impl Buffer {
     }
 }
 
+/// Whether XLA's own client would use the host's memory itself. A program that changes an array after handing it over
+/// must be no more exposed here.
+fn is_borrowed(a: &client::BufferFromHost, shape: &ArrayShape, given: Option<&[isize]>) -> bool {
+    let is_dense = |given: &[isize]| {
+        given.iter().zip(strides(shape)).zip(shape.dims()).all(|((&a, b), &size)| a == b || size == 1)
+    };
+    matches!(a.semantics, HostSemantics::IMMUTABLE_ZERO_COPY | HostSemantics::MUTABLE_ZERO_COPY)
+        && a.data.addr().is_multiple_of(BORROWED_ALIGNMENT)
+        // XLA packs the narrower types.
+        && (shape.ty().bits() >= 8 || shape.ty() == ElementType::Pred)
+        && shape.is_row_major()
+        && given.is_none_or(is_dense)
+}
+
 fn from_host(a: &mut client::BufferFromHost) -> Result<()> {
     fork::check()?;
     // SAFETY: the contract.
@@ -88,15 +105,8 @@ fn from_host(a: &mut client::BufferFromHost) -> Result<()> {
     let strides =
         unsafe { Span { start: a.byte_strides.start.cast::<isize>(), count: a.byte_strides.count }.get() };
     let strides = Some(strides).filter(|strides| !strides.is_empty());
-    let rule = match a.semantics {
-        HostSemantics::IMMUTABLE_ZERO_COPY | HostSemantics::MUTABLE_ZERO_COPY
-            if a.data.addr().is_multiple_of(BORROWED_ALIGNMENT) =>
-        {
-            HostRule::Borrow
-        }
-        HostSemantics::DURING_CALL => HostRule::CopyNow,
-        _ => HostRule::CopyLater,
-    };
+    // JAX's users change an array as soon as the call returns, whatever the semantics say, so no copy is put off.
+    let rule = if is_borrowed(a, &shape, strides) { HostRule::Borrow } else { HostRule::CopyNow };
     let (done, promise) = Event::pending();
     // SAFETY: by the contract, the memory stays as it is for as long as the semantics say.
     let buffer = unsafe {
@@ -111,6 +121,13 @@ fn view(a: &mut client::View) -> Result<()> {
     // SAFETY: the contract.
     let (memory, shape) =
         unsafe { (Memory::named(a.memory, a.device)?, layout::shape(a.ty, a.dims, a.layout)?) };
+    let (device, copies) = (&memory.device().device, a.stream == COPYING_STREAM);
+    // JAX looks for these words, and reads the number after them.
+    ensure!(
+        copies || a.data.addr().is_multiple_of(BORROWED_ALIGNMENT),
+        "cannot view the {shape} at {:p}: it is not aligned to {BORROWED_ALIGNMENT} bytes.",
+        a.data
+    );
     // After an error the memory is still the caller's, who may go on to copy it, so it must not be released.
     let (accepted, promise) = Event::pending();
     let (on_delete, arguments, decided) =
@@ -124,7 +141,14 @@ fn view(a: &mut client::View) -> Result<()> {
         });
     };
     // SAFETY: the contract.
-    let buffer = unsafe { memory.device().device.view(a.data.cast(), &shape, release) };
+    let buffer = unsafe {
+        match copies {
+            true => {
+                device.put_host(a.data.cast(), &shape, Some(&strides(&shape)), HostRule::CopyNow, release)
+            }
+            false => device.view(a.data.cast(), &shape, release),
+        }
+    };
     promise.set(buffer.as_ref().map(drop).map_err(Error::clone));
     a.buffer = Buffer::new(buffer?, memory).give();
     Ok(())

@@ -11,9 +11,9 @@ from jax.experimental.layout import Format, Layout
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
-def aligned(array):
-    memory = np.zeros(array.nbytes + 64, np.uint8)
-    view = memory[-memory.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+def aligned(array, offset=0):
+    memory = np.zeros(array.nbytes + 64 + offset, np.uint8)
+    view = memory[-memory.ctypes.data % 64 + offset :][: array.nbytes].view(array.dtype).reshape(array.shape)
     view[...] = array
     return view
 
@@ -37,6 +37,44 @@ def test_numpy_shares_memory_in_both_directions():
     del array
     gc.collect()
     np.testing.assert_array_equal(view, X + 1)
+
+
+def keeps_each_batch(take, host):
+    batches = []
+    for i in range(6):
+        host[...] = i
+        batches.append(take(host))
+    host[...] = 7
+    return all((np.asarray(batch) == i).all() for i, batch in enumerate(batches))
+
+
+@pytest.mark.parametrize("take", [jnp.array, jnp.asarray, jax.device_put, jax.jit(lambda x: x.astype(np.int32))])
+@pytest.mark.parametrize(
+    ("dtype", "offset", "view"),
+    [
+        (np.float32, 16, lambda x: x),
+        (np.float32, 32, lambda x: x),
+        (np.float32, 0, lambda x: x.T),
+        (np.float32, 0, lambda x: x[:, ::2]),
+        (np.float32, 0, lambda x: x[::-1]),
+        (jnp.int4, 0, lambda x: x),
+    ],
+)
+def test_a_source_that_jaxlib_copies_may_be_refilled_at_once(take, dtype, offset, view):
+    assert keeps_each_batch(take, view(aligned(np.zeros((1024, 1024), dtype), offset)))
+
+
+@pytest.mark.parametrize("take", [jnp.array, jax.jit(lambda x: x + 0), jax.jit(lambda x: x.T[::-1])])
+def test_a_copy_of_a_borrowed_source_is_made_at_once(take):
+    assert keeps_each_batch(take, aligned(np.zeros((2048, 2048), np.float32)))
+
+
+@pytest.mark.parametrize("offset", [2, 16, 32])
+def test_dlpack_copies_a_misaligned_array_or_refuses_it(offset):
+    host = aligned(X, offset)
+    with pytest.raises(ValueError, match="is not aligned to 64 bytes"):
+        jax.dlpack.from_dlpack(host, copy=False)
+    assert keeps_each_batch(jax.dlpack.from_dlpack, host)
 
 
 def test_dlpack_shares_memory_in_both_directions():

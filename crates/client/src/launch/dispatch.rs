@@ -1,7 +1,7 @@
 //! A launch as a transaction: it claims its arguments and its memory, and then either runs or gives them back.
 
 use super::job::{Input, Job, Task};
-use super::queue::{Flight, enqueue, keep_order, oldest, oldest_if_full, record};
+use super::queue::{Flight, enqueue, keep_order, oldest_if_full, queued, record};
 use super::runs::is_whole;
 use super::{Argument, Dispatch, ExecuteOptions, Execution};
 use crate::buffer::Claim;
@@ -14,7 +14,7 @@ use phlox_shape::{ArrayShape, Error, ErrorKind, Result, ensure};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A shorter run gains less from overlapping with its caller than it loses by waking two threads in turn.
 const CHEAP_NS: u64 = 500_000;
@@ -132,7 +132,7 @@ fn prepare<'a>(
         });
         results.push(Buffer::new(device, shape.clone(), Value { storage, defined: done.clone(), logical }));
     }
-    // The arena is allocated when the run starts, so that queued runs share one.
+    // The arena is allocated when the run starts, so that one thread's queued runs share one.
     device.memory().check(Purpose::Temporary(executable.0.code.loaded().arena_bytes()))?;
     Ok((
         Job { task, promise },
@@ -142,18 +142,37 @@ fn prepare<'a>(
 
 /// What a launch has to do once it has let go of the lock.
 enum Next {
-    /// Run the job that is left, if any, and wait for the others if the caller wants that.
+    /// Run the job that is left, or else wait for the queued ones.
     Finish,
-    /// Return, since the caller may be the one to launch the rest of the run.
+    /// Return at once.
     Return,
     /// Start again after this execution has ended.
     Retry(Event),
 }
 
-/// Whether the caller wants the executions to have ended when the launch returns.
-fn waits(options: &ExecuteOptions, device: &Device) -> bool {
+/// Whether the executions are to have ended when the launch returns.
+fn waits(options: &ExecuteOptions, jobs: &Jobs) -> bool {
+    let Task { device, executable, .. } = &jobs[0].task;
+    // Such a program is how JAX copies a host's array, which its owner may change as soon as that returns.
+    let copies_loan = || {
+        executable.0.only_moves
+            && jobs.iter().flat_map(|job| &job.task.inputs).any(|input| input.value.storage.is_lent())
+            && jobs.iter().all(|job| job.task.is_ready())
+    };
     options.dispatch == Dispatch::Inline
-        || options.dispatch == Dispatch::Automatic && device.runtime().synchronous
+        || options.dispatch == Dispatch::Automatic && (device.runtime().synchronous || copies_loan())
+}
+
+/// Waits for one of some executions to end, and says whether any did in time.
+fn any_ends(executions: &[Event]) -> bool {
+    let start = Instant::now();
+    while !executions.iter().any(Event::is_done) {
+        if start.elapsed() >= MEMORY_PATIENCE {
+            return false;
+        }
+        executions[0].wait_timeout(ROOM_PATIENCE);
+    }
+    true
 }
 
 fn attempt(
@@ -178,28 +197,29 @@ fn attempt(
         state.bindings.exchanges,
     );
     let is_cheap = || (cost_ns < CHEAP_NS && !state.has_effects || is_nested()) && jobs[0].task.is_ready();
-    let is_apart = exchanges && !is_whole(executable, shares);
+    let (is_apart, waits) = (exchanges && !is_whole(executable, shares), waits(options, jobs));
     let is_inline = shares.len() == 1
         && !is_apart
-        && (waits(options, device) || options.dispatch == Dispatch::Automatic && !exchanges && is_cheap());
+        && (waits || options.dispatch == Dispatch::Automatic && !exchanges && is_cheap());
     // The shares that are in flight may be waiting for one that joins their run.
     if !is_inline
         && launches.begins(executable, shares, options.launch_id)
-        && let Some(oldest) = shares.iter().find_map(|share| oldest_if_full(share.device))
+        && let Some(oldest) = jobs.iter().find_map(|job| oldest_if_full(&job.task))
     {
         return Ok(Next::Retry(oldest));
     }
     claims.into_iter().for_each(Claim::commit);
-    let (mut next, mut apart) = (Next::Finish, None);
+    let (mut next, mut apart) = (if is_inline || waits { Next::Finish } else { Next::Return }, None);
     if exchanges {
         let (run, is_complete) = launches.join(executable, shares, options.launch_id);
         for Job { task, .. } in jobs.iter_mut() {
             (task.seat, task.run_id) = (Some(Box::new(run.seat(task.place))), run_id(run.turn));
         }
+        // The caller may be the one to launch the rest of the run.
         (next, apart) = (if is_complete { next } else { Next::Return }, is_apart.then_some(run.turn));
     }
     if is_inline {
-        keep_order(&mut jobs[0], true, None);
+        keep_order(&mut jobs[0].task, true, None);
         if state.measured_ns.is_some() {
             record(device, &executions[0].flight);
         }
@@ -245,7 +265,7 @@ pub(super) fn launch(
                     if executions[0].flight.done.outcome() == Some(Ok(())) {
                         executions[0].results.iter_mut().for_each(Buffer::mark_ready);
                     }
-                } else if waits(options, shares[0].device) {
+                } else {
                     executions.iter().for_each(|execution| drop(execution.flight.done.wait()));
                 }
                 return Ok(executions);
@@ -259,9 +279,9 @@ pub(super) fn launch(
             Err(error) if error.kind() == ErrorKind::ResourceExhausted && !is_nested() => {
                 drop((jobs, executions));
                 // An execution that ends frees memory, and one may have ended just now.
-                match shares.iter().find_map(|share| oldest(share.device)) {
-                    Some(oldest) if oldest.wait_timeout(MEMORY_PATIENCE).is_some() => {}
-                    None if !retried => retried = true,
+                match &shares.iter().flat_map(|share| queued(share.device)).collect::<Vec<_>>()[..] {
+                    earlier @ [_, ..] if any_ends(earlier) => {}
+                    [] if !retried => retried = true,
                     _ => return Err(refuse(executable, shares, options, error)),
                 }
             }

@@ -5,13 +5,18 @@ use super::dispatch::may_fit;
 use super::runs::Seat;
 use crate::event::cancelled;
 use crate::storage::{Value, copy_corner, resized};
+use crate::worker::is_nested;
 use crate::{Device, Event, Executable, Promise};
 use phlox_executor::{HostCall, Launch};
 use phlox_memory::{Block, Purpose};
 use phlox_shape::{ArrayShape, Error, Result, ensure};
 use smallvec::SmallVec;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::{Duration, Instant};
+
+/// How often a run that lacks memory looks whether another has given some back.
+const MEMORY_POLL: Duration = Duration::from_millis(1);
 
 pub(super) struct Input {
     pub value: Value,
@@ -34,6 +39,18 @@ pub(super) struct Task {
     pub after: Vec<Event>,
     /// If the program has exchanges.
     pub seat: Option<Box<Seat>>,
+    /// Whether a callback launched it, so that another run may be waiting for it.
+    is_nested: bool,
+}
+
+/// A run's temporary memory, which counts among its device's [`arenas`](crate::device::Queues::arenas).
+struct Arena<'a>(Option<Block>, &'a AtomicUsize);
+
+impl Drop for Arena<'_> {
+    fn drop(&mut self) {
+        self.0 = None;
+        self.1.fetch_sub(1, AcqRel);
+    }
 }
 
 pub(super) struct Job {
@@ -84,12 +101,17 @@ impl Task {
             outputs: SmallVec::new(),
             after: Vec::new(),
             seat: None,
+            is_nested: is_nested(),
         }
     }
 
     /// Whether it does anything that must keep the order of its device's launches.
     pub fn has_effects(&self) -> bool {
         self.executable.0.has_effects && self.executable.0.bindings.reaches_out
+    }
+
+    pub fn exchanges(&self) -> bool {
+        self.executable.0.bindings.exchanges
     }
 
     pub fn is_ready(&self) -> bool {
@@ -102,6 +124,26 @@ impl Task {
             .try_for_each(|input| input.value.defined.wait_unless(stop).ok_or_else(cancelled)?)?;
         let ended = self.after.iter().all(|event| event.wait_unless(stop).is_some());
         if ended && !stop.load(Relaxed) { Ok(()) } else { Err(cancelled()) }
+    }
+
+    /// Allocates memory for the length of the run. Runs that do not fit side by side take turns.
+    fn temporary(&self, purpose: Purpose, stop: &AtomicBool) -> Result<Arena<'_>> {
+        let arenas = &self.device.queues().arenas;
+        loop {
+            let (before, mut arena) = (arenas.fetch_add(1, AcqRel), Arena(None, arenas));
+            match self.device.memory().allocate(purpose) {
+                Ok(block) => {
+                    arena.0 = Some(block);
+                    return Ok(arena);
+                }
+                Err(error) if self.is_nested || before == 0 && arenas.load(Relaxed) == 1 => {
+                    return Err(error);
+                }
+                Err(_) if stop.load(Relaxed) => return Err(cancelled()),
+                Err(_) => drop(arena),
+            }
+            std::thread::sleep(MEMORY_POLL);
+        }
     }
 
     /// Puts an argument where and how the program expects it, and gives its address. `sizes` gets the size of each
@@ -188,10 +230,9 @@ impl Task {
         results.extend(result_sizes.iter_mut().map(|size| std::ptr::from_mut(size).cast()));
 
         let temporary = Purpose::Temporary(loaded.arena_bytes());
-        let arena =
-            (loaded.arena_bytes() > 0).then(|| self.device.memory().allocate(temporary)).transpose()?;
-        let arena =
-            arena.as_ref().map_or(std::ptr::without_provenance_mut(phlox_memory::ALIGNMENT), Block::as_ptr);
+        let arena = (loaded.arena_bytes() > 0).then(|| self.temporary(temporary, stop)).transpose()?;
+        let block = arena.as_ref().and_then(|arena| arena.0.as_ref());
+        let arena = block.map_or(std::ptr::without_provenance_mut(phlox_memory::ALIGNMENT), Block::as_ptr);
         let host = |call: &HostCall| self.host(call, stop);
         let mut launch = Launch::new(&self.device.runtime().pool, &arguments, &results, arena);
         (launch.stop, launch.observer) =

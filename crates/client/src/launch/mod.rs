@@ -47,12 +47,12 @@ impl<'a> From<&'a Buffer> for Argument<'a> {
 #[non_exhaustive]
 pub enum Dispatch {
     /// The caller's if the program is cheap, has no side effects and its arguments are ready, or if the client is
-    /// synchronous. Otherwise the device's.
+    /// synchronous. Otherwise one of the device's.
     #[default]
     Automatic,
     /// The launch returns when the execution has ended. [`Executable::execute_sharded`] has one exception.
     Inline,
-    /// The device's, in the order of the launches. A launch blocks while 32 are in flight on the device.
+    /// One of the device's, after the caller's earlier launches there. A launch blocks while 32 are ahead of it.
     Queued,
 }
 

@@ -1,12 +1,15 @@
 //! A device's executions in flight, and the threads that drive them.
 
-use super::job::Job;
+use super::job::{Job, Task};
 use crate::event::cancelled;
-use crate::worker::{Worker, is_nested};
+use crate::worker::{Workers, is_nested};
 use crate::{Device, Event, lock};
 use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
 
-const MOST_IN_FLIGHT: usize = 32;
+/// The most executions that a launch may be queued behind, and the most that a device holds from all threads.
+const MOST_AHEAD: usize = 32;
+const MOST_IN_FLIGHT: usize = 1024;
 
 /// A launched execution.
 #[derive(Clone)]
@@ -19,7 +22,10 @@ pub(crate) struct Flight {
 struct Queued {
     /// Until some thread takes it.
     job: Mutex<Option<Job>>,
+    /// The thread that launched it.
+    thread: ThreadId,
     has_effects: bool,
+    exchanges: bool,
     /// For a share that was launched apart from the rest of its run, the run's turn. It has a thread of its own,
     /// since two runs would wait for each other if they were in two queues in opposite orders.
     apart: Option<u64>,
@@ -51,34 +57,44 @@ fn select(device: &Device, mut wanted: impl FnMut(&Queued) -> bool) -> Vec<Event
         .collect()
 }
 
-/// The oldest queued execution that has not ended.
-pub(super) fn oldest(device: &Device) -> Option<Event> {
-    select(device, |_| true).into_iter().next()
+/// All of them.
+pub(super) fn queued(device: &Device) -> Vec<Event> {
+    select(device, |_| true)
 }
 
-/// The same, if a launch must wait for room.
-pub(super) fn oldest_if_full(device: &Device) -> Option<Event> {
-    let mut queued = select(device, |_| true);
-    (queued.len() >= MOST_IN_FLIGHT && !is_nested()).then(|| queued.swap_remove(0))
+/// If a launch must wait for room, the oldest of the executions that take it.
+pub(super) fn oldest_if_full(task: &Task) -> Option<Event> {
+    let (this, mut count) = (thread::current().id(), 0);
+    let ahead = select(&task.device, |other| {
+        count += 1;
+        other.thread == this || other.has_effects && task.has_effects() || other.exchanges && task.exchanges()
+    });
+    match (ahead.len(), count) {
+        _ if is_nested() => None,
+        (MOST_AHEAD.., _) => ahead.into_iter().next(),
+        (_, MOST_IN_FLIGHT..) => queued(&task.device).into_iter().next(),
+        _ => None,
+    }
 }
 
-/// Makes a job with side effects wait for those before it, where the device's queue would not. `apart` is as in
-/// [`Queued`].
-pub(super) fn keep_order(job: &mut Job, is_inline: bool, apart: Option<u64>) {
-    if !job.task.has_effects() || is_nested() {
+/// Makes a job with side effects or collectives wait for those before it, whichever threads launched them. `apart` is
+/// as in [`Queued`].
+pub(super) fn keep_order(task: &mut Task, is_inline: bool, apart: Option<u64>) {
+    let (has_effects, exchanges) = (task.has_effects(), task.exchanges() && !is_inline);
+    if !has_effects && !exchanges || is_nested() {
         return;
     }
-    let mut has_crossed = false;
-    let earlier = select(&job.task.device, |other| match apart {
+    let (this, mut has_crossed) = (thread::current().id(), false);
+    let earlier = select(&task.device, |other| match apart {
         // Where two runs were launched in opposite orders on two devices, the one that began first goes first.
         Some(turn) => {
             has_crossed |= other.has_effects && other.apart > Some(turn);
-            other.has_effects && !has_crossed
+            has_effects && other.has_effects && !has_crossed
         }
-        None if other.apart.is_some() => other.has_effects,
-        None => is_inline,
+        None if has_effects && other.has_effects => true,
+        None => other.apart.is_none() && (exchanges && other.exchanges || is_inline && other.thread == this),
     });
-    job.task.after.extend(earlier);
+    task.after.extend(earlier);
 }
 
 pub(super) fn record(device: &Device, flight: &Flight) {
@@ -88,14 +104,16 @@ pub(super) fn record(device: &Device, flight: &Flight) {
 }
 
 pub(super) fn enqueue(mut job: Job, flight: &mut Flight, apart: Option<u64>) {
-    keep_order(&mut job, false, apart);
-    let (device, has_effects) = (job.task.device.clone(), job.task.has_effects());
-    flight.queued = Some(Arc::new(Queued { job: Mutex::new(Some(job)), has_effects, apart }));
+    keep_order(&mut job.task, false, apart);
+    let (device, thread) = (job.task.device.clone(), thread::current().id());
+    let (has_effects, exchanges) = (job.task.has_effects(), job.task.exchanges());
+    flight.queued =
+        Some(Arc::new(Queued { job: Mutex::new(Some(job)), thread, has_effects, exchanges, apart }));
     record(&device, flight);
-    let worker =
-        if is_nested() || apart.is_some() { &Worker::temporary() } else { &device.queues().launches };
+    let workers =
+        if is_nested() || apart.is_some() { &Workers::temporary() } else { &device.queues().launches };
     let flight = flight.clone();
-    worker.push(move |started| match (flight.take(), started) {
+    workers.push(Some(thread), move |started| match (flight.take(), started) {
         (Some(job), Ok(())) => job.run(),
         (Some(job), Err(error)) => job.fail(error),
         (None, _) => {}

@@ -13,6 +13,9 @@ use phlox_shape::{ArrayShape, Error, ErrorKind, Layout, Result, ensure};
 use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 
+/// XLA's CPU plugin refuses to view any other memory.
+const VIEW_ALIGNMENT: usize = 64;
+
 /// The plugin frees the memory once this is dropped and its own uses have ended.
 pub(crate) struct PluginBuffer {
     pub(super) raw: Raw<abi::Buffer>,
@@ -131,6 +134,12 @@ impl PluginDevice {
             nested(|| drop(unsafe { Box::from_raw(loan.cast::<Loan>()) }));
         }
         let (connection, device) = (&self.connection, self.description());
+        if connection.platform_name == "cpu" && !loan.address().addr().is_multiple_of(VIEW_ALIGNMENT) {
+            // SAFETY: the memory is the host's, and the caller vouches for it.
+            return unsafe {
+                self.put_host(loan, shape, &phlox_memory::layout::strides(shape), HostRule::CopyNow)
+            };
+        }
         // SAFETY: the handles are live, and the caller vouches for the memory. After an error, the plugin has
         // not taken the box.
         self.create(shape, |ty, layout| unsafe {

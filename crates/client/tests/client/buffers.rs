@@ -183,3 +183,42 @@ fn hands_its_memory_over_after_its_readers() {
     drop(owned);
     assert_eq!(in_use(&device), 0);
 }
+
+on_both!(a_large_source_is_copied_whole_before_the_call_returns);
+fn a_large_source_is_copied_whole_before_the_call_returns() {
+    let device = setup().1;
+    // The dimensions, and the first element and the strides in elements.
+    let cases: [([usize; 2], isize, [isize; 2]); 4] = [
+        ([1, 300_001], 0, [0, 1]),
+        ([601, 499], 0, [1, 601]),
+        ([3, 100_001], 600_005, [-200_002, -2]),
+        ([100_003, 3], 1, [3, 0]),
+    ];
+    for (dims, first, strides) in cases {
+        let (mut host, shape): (Vec<i32>, _) =
+            ((0..600_006).collect(), ArrayShape::new(ElementType::S32, dims));
+        let (data, in_bytes) = (host[first as usize..].as_ptr().cast(), strides.map(|stride| 4 * stride));
+        // SAFETY: the strides stay within `host`, which changes only after the call.
+        let buffer =
+            unsafe { device.put_host(data, &shape, Some(&in_bytes), HostRule::CopyNow, || ()) }.unwrap();
+        host.fill(-1);
+        let place =
+            |i: usize| first + (i / dims[1]) as isize * strides[0] + (i % dims[1]) as isize * strides[1];
+        assert!(buffer.to_vec::<i32>().unwrap().into_iter().enumerate().all(|(i, x)| x as isize == place(i)));
+    }
+}
+
+/// CPU only: a plugin chooses its own threads.
+#[test]
+fn a_program_that_only_moves_lent_memory_has_ended_when_its_launch_returns() {
+    let (client, device) = setup();
+    let host = vec![3f32; 1 << 22];
+    let copy =
+        compile(&client, "ENTRY main { x = f32[4194304] parameter(0)  ROOT y = f32[4194304] copy(x) }");
+    // SAFETY: `host` outlives the buffer, and never changes.
+    let lent = unsafe { device.view(host.as_ptr().cast(), &f32s(&[host.len()]), || ()) }.unwrap();
+    // A queued launch would be behind this one.
+    let held = launch(&compile(&client, ADD_INFEED), &[(&put(&device, 1.0)).into()]);
+    assert_eq!(launch(&copy, &[(&lent).into()]).done().outcome(), Some(Ok(())));
+    held.cancel();
+}

@@ -35,6 +35,7 @@ mod processes;
 mod saved;
 mod shardings;
 mod stress;
+mod threads;
 
 use phlox_client::hlo::Module;
 use phlox_client::shape::{ErrorKind, Literal, Result};
