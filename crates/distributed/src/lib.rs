@@ -2,7 +2,7 @@
 //! from [`KeyValueStore`] and [`Node`], which `phlox-client` re-exports.
 //!
 //! The processes find each other through a key-value store, and their collectives move bytes through MPI. That is
-//! loaded at run time through MPICH's ABI, so nothing needs it until a job has several processes.
+//! loaded at run time, with MPICH's ABI or Open MPI's, so nothing needs it until a job has several processes.
 
 mod cluster;
 mod mpi;

@@ -30,9 +30,10 @@ impl Node {
     }
 
     /// This process's rank in the job that `mpirun` started, with a store that MPI carries. The first call waits for
-    /// every rank to make it. The error is `FailedPrecondition` without `mpirun`, or without a library with MPICH's ABI.
+    /// every rank to make it. The error is `FailedPrecondition` without `mpirun`, or without an MPI library that can
+    /// talk to it.
     pub fn mpi() -> Result<Self> {
-        let world = World::get()?;
+        let world = World::get().map_err(|error| error.at("this process cannot use MPI"))?;
         Self::new(world.rank as u32, world.size as u32, Arc::new(world))
     }
 

@@ -11,7 +11,9 @@ import textwrap
 import numpy as np
 import pytest
 
-LOOPBACK = ["-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1"]
+# Each launcher's names, since plain `mpirun` may be either, and the arguments that keep a job on this machine.
+MPICH = ["mpirun.mpich", "mpiexec.hydra"], "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1"
+OPEN_MPI = ["mpirun.openmpi", "mpirun"], "--allow-run-as-root --oversubscribe --bind-to none --host 127.0.0.1"
 
 START = """
 import json, os, pathlib, jax, jax.numpy as jnp, numpy as np
@@ -20,7 +22,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 
 # The numbers that JAX gives the processes need not be their ranks.
 count = int(os.environ["COUNT"])
-process = count - 1 - int(os.environ.get("PMI_RANK") or os.environ.get("RANK", 0))
+process = count - 1 - int(os.getenv("PMI_RANK") or os.getenv("OMPI_COMM_WORLD_RANK") or os.environ["RANK"])
 if count > 1:
     address = os.environ["COORDINATOR"]
     jax.distributed.initialize(
@@ -64,7 +66,7 @@ TRAIN = """
 def job(tmp_path):
     """Runs a program on four devices, and gives whether it succeeded, its output and each process's report."""
 
-    def run(source, count=2, mpirun=True):
+    def run(source, count=2, mpirun=MPICH):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         environment = os.environ | {
@@ -73,14 +75,18 @@ def job(tmp_path):
             "COUNT": str(count),
             "COORDINATOR": f"127.0.0.1:{port}",
             "UCX_TLS": "sm,self",
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_btl": "self,vader",
+            "OMPI_MCA_oob_tcp_if_include": "lo",
             "MPIEXEC_TIMEOUT": "120",
         }
         environment = {name: value for name, value in environment.items() if "proxy" not in name.lower()}
         command = [sys.executable, "-c", START + textwrap.dedent(source)]
         if mpirun:
-            launcher = shutil.which("mpirun.mpich") or shutil.which("mpiexec.hydra")
-            assert launcher, "these tests need MPICH, which `ci/setup --mpi` installs"
-            command = [launcher, *LOOPBACK, "-n", str(count), *command]
+            names, arguments = mpirun
+            launcher = next(filter(shutil.which, names), None)
+            assert launcher, "these tests need MPICH and Open MPI, which `ci/setup --mpi` installs"
+            command = [launcher, *arguments.split(), "-n", str(count), *command]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         children = [
             subprocess.Popen(command, env=environment | {"RANK": str(rank)}, cwd=tmp_path, **pipes)
@@ -92,18 +98,21 @@ def job(tmp_path):
             for child in children:
                 child.kill()
         reports = [json.loads(file.read_text()) for file in sorted(tmp_path.glob(f"{count}-*.json"))]
+        for file in tmp_path.glob("*.json"):
+            file.unlink()
         return all(child.returncode == 0 for child in children), output, reports
 
     return run
 
 
 def test_training_over_two_processes_matches_one(job):
-    succeeded, output, alone = job(TRAIN, count=1, mpirun=False)
+    succeeded, output, alone = job(TRAIN, count=1, mpirun=None)
     assert succeeded, output
-    succeeded, output, reports = job(TRAIN)
-    assert succeeded, output
-    # The order of every sum is fixed, so the bits are the same.
-    assert reports == alone * 2
+    for mpirun in MPICH, OPEN_MPI:
+        succeeded, output, reports = job(TRAIN, mpirun=mpirun)
+        assert succeeded, output
+        # The order of every sum is fixed, so the bits are the same.
+        assert reports == alone * 2
     assert np.all(np.diff(alone[0][0]) < 0)
 
 
@@ -138,8 +147,33 @@ def test_without_mpirun_it_says_so(job):
         except Exception as error:
             report([jax.device_count(), int(jnp.arange(4).sum()), "not started by `mpirun`" in str(error)])
     """
-    succeeded, output, reports = job(source, mpirun=False)
+    succeeded, output, reports = job(source, mpirun=None)
     assert succeeded and reports == [[4, 6, True]] * 2, output
+
+
+def test_a_library_that_cannot_reach_its_launcher_is_named(job):
+    source = """
+        del os.environ["PMI_FD"]
+        try:
+            multihost_utils.sync_global_devices("here")
+        except Exception as error:
+            report("started 2 processes, but the MPI library" in str(error))
+    """
+    succeeded, output, reports = job(source)
+    assert succeeded and reports == [True, True], output
+
+
+@pytest.mark.parametrize(("mpirun", "library"), [(MPICH, "libmpich.so.12"), (OPEN_MPI, "libmpi.so.40")])
+def test_a_program_that_uses_mpi_itself(job, mpirun, library):
+    source = f"""
+        import ctypes
+        mpi = ctypes.CDLL("{library}")
+        assert mpi.MPI_Init_thread(None, None, 3, ctypes.byref(ctypes.c_int())) == 0
+        gathered = multihost_utils.process_allgather(np.int32(process + 5))
+        report([gathered.tolist(), mpi.MPI_Finalize()])
+    """
+    succeeded, output, reports = job(source, mpirun=mpirun)
+    assert succeeded and reports == [[[5, 6], 0]] * 2, output
 
 
 def test_an_exception_in_one_process_ends_the_job(job):

@@ -1,4 +1,4 @@
-//! Clients that span processes. Most tests start themselves again under MPICH's `mpirun`, on loopback.
+//! Clients that span processes. Most tests start themselves again under each MPI's `mpirun`, on loopback.
 
 use crate::collectives::*;
 use crate::*;
@@ -9,31 +9,66 @@ use std::process::Command;
 use std::sync::{Condvar, Mutex};
 
 fn is_rank() -> bool {
-    std::env::var_os("PMI_RANK").is_some()
+    std::env::var_os("PHLOX_TEST_RANK").is_some()
 }
 
-/// Runs the calling test in each of `count` ranks, and gives whether the job succeeded and what it printed.
-fn mpirun(count: usize, variables: &[(&str, &str)]) -> (bool, String) {
-    let start = |launcher: &str| {
-        let mut command = Command::new(launcher);
-        command.args([
-            "-launcher",
-            "fork",
-            "-hosts",
-            "127.0.0.1",
-            "-localhost",
-            "127.0.0.1",
-            "-n",
-            &count.to_string(),
-        ]);
-        command.arg(std::env::current_exe().unwrap());
+#[derive(Clone, Copy, Debug)]
+enum Launcher {
+    Mpich,
+    OpenMpi,
+}
+
+impl Launcher {
+    const BOTH: [Self; 2] = [Self::Mpich, Self::OpenMpi];
+
+    /// Its names, since plain `mpirun` may be either, and the arguments that keep a job on this machine.
+    fn command(self) -> ([&'static str; 2], &'static str) {
+        match self {
+            Self::Mpich => {
+                (["mpirun.mpich", "mpiexec.hydra"], "-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1")
+            }
+            Self::OpenMpi => (
+                ["mpirun.openmpi", "mpirun"],
+                "--allow-run-as-root --oversubscribe --bind-to none --host 127.0.0.1",
+            ),
+        }
+    }
+}
+
+const SHARED_MEMORY: [(&str, &str); 4] = [
+    ("UCX_TLS", "sm,self"),
+    ("OMPI_MCA_pml", "ob1"),
+    ("OMPI_MCA_btl", "self,vader"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+];
+
+/// Runs the calling test in each of `count` ranks, each with the `hidden` variables of the launcher's unset. It gives
+/// whether the job succeeded and what it printed.
+fn mpirun(launcher: Launcher, count: usize, hidden: &[&str], variables: &[(&str, &str)]) -> (bool, String) {
+    let ([name, other], arguments) = launcher.command();
+    let start = |name: &str| {
+        let mut command = Command::new(name);
+        command.args(arguments.split(' ')).args(["-n", &count.to_string(), "env"]);
+        command.args(hidden.iter().flat_map(|name| ["-u", name])).arg(std::env::current_exe().unwrap());
         command.args(["--exact", "--nocapture", "--include-ignored", std::thread::current().name().unwrap()]);
-        command.env("UCX_TLS", "sm,self").env("MPIEXEC_TIMEOUT", LONG.as_secs().to_string());
-        command.envs(variables.iter().copied()).output()
+        // Jobs that start at once would race to make and remove one folder.
+        let folder = tempfile::tempdir().unwrap();
+        command.env("TMPDIR", folder.path());
+        command.env("PHLOX_TEST_RANK", "1").env("MPIEXEC_TIMEOUT", LONG.as_secs().to_string());
+        command.envs(SHARED_MEMORY).envs(variables.iter().copied()).output()
     };
-    let output = start("mpirun.mpich").or_else(|_| start("mpiexec.hydra"));
-    let output = output.expect("these tests need MPICH, which `ci/setup --mpi` installs");
-    (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
+    let output = start(name).or_else(|_| start(other));
+    let output = output.expect("these tests need MPICH and Open MPI, which `ci/setup --mpi` installs");
+    let text = [output.stdout, output.stderr].concat();
+    (output.status.success(), format!("under {launcher:?}: {}", String::from_utf8_lossy(&text)))
+}
+
+fn all_pass(launcher: Launcher, count: usize, hidden: &[&str], variables: &[(&str, &str)]) {
+    let (succeeded, output) = mpirun(launcher, count, hidden, variables);
+    assert!(
+        succeeded && output.matches(" 1 passed").count() == count && !output.to_lowercase().contains("warn"),
+        "{output}"
+    );
 }
 
 /// Passes if `test` does in each of `count` ranks, and they exit cleanly.
@@ -45,11 +80,7 @@ fn on_ranks_with(count: usize, variables: &[(&str, &str)], test: impl FnOnce(Nod
     if is_rank() {
         return test(Node::mpi().unwrap());
     }
-    let (succeeded, output) = mpirun(count, variables);
-    assert!(
-        succeeded && output.matches(" 1 passed").count() == count && !output.to_lowercase().contains("warn"),
-        "{output}"
-    );
+    Launcher::BOTH.into_iter().for_each(|launcher| all_pass(launcher, count, &[], variables));
 }
 
 fn joined(node: &Node, devices: usize) -> Client {
@@ -187,7 +218,13 @@ fn a_part_may_take_several_messages() {
 /// As between machines. A rank then needs the others' help to move a part, and to exit.
 #[test]
 fn parts_go_over_tcp_too() {
-    on_ranks_with(2, &[("UCX_TLS", "tcp"), ("UCX_NET_DEVICES", "lo")], |node| send_bytes(node, 4 << 20));
+    let tcp = [
+        ("UCX_TLS", "tcp"),
+        ("UCX_NET_DEVICES", "lo"),
+        ("OMPI_MCA_btl", "self,tcp"),
+        ("OMPI_MCA_btl_tcp_if_include", "lo"),
+    ];
+    on_ranks_with(2, &tcp, |node| send_bytes(node, 4 << 20));
 }
 
 #[test]
@@ -276,9 +313,12 @@ fn a_process_that_exits_finishes_the_runs_that_others_wait_for() {
 #[test]
 fn a_rank_that_dies_ends_the_job() {
     if !is_rank() {
-        for how in ["signal", "panic"] {
-            let (succeeded, output) = mpirun(2, &[("HOW", how)]);
-            assert!(!succeeded && output.contains("dying") && !output.contains("TIMED OUT"), "{output}");
+        for launcher in Launcher::BOTH {
+            for how in ["signal", "panic"] {
+                let (succeeded, output) = mpirun(launcher, 2, &[], &[("HOW", how)]);
+                let timed_out = output.contains("TIMED OUT") || output.contains("time limit");
+                assert!(!succeeded && output.contains("dying") && !timed_out, "{output}");
+            }
         }
         return;
     }
@@ -295,32 +335,75 @@ fn a_rank_that_dies_ends_the_job() {
     unsafe { libc::raise(libc::SIGKILL) };
 }
 
+fn is_refused() {
+    fails(Node::mpi(), ErrorKind::FailedPrecondition, &std::env::var("WORDS").unwrap());
+}
+
+/// Without `PMI_FD`, MPICH cannot reach its launcher, and so acts as a build for another launcher does.
 #[test]
-fn another_abi_is_refused_by_name() {
+fn a_library_that_would_leave_each_process_alone_is_an_error() {
     if is_rank() {
-        return fails(Node::mpi(), ErrorKind::FailedPrecondition, &std::env::var("WORDS").unwrap());
+        return is_refused();
+    }
+    let words = "MPICH's `mpirun` started 2 processes, but the MPI library (MPICH";
+    all_pass(Launcher::Mpich, 2, &["PMI_FD"], &[("WORDS", words)]);
+    let words = "started at least 2 processes, but the MPI library (MPICH";
+    all_pass(Launcher::Mpich, 2, &["PMI_FD", "PMI_SIZE"], &[("WORDS", words)]);
+}
+
+#[test]
+fn a_library_that_does_not_suit_the_launcher_is_refused_by_name() {
+    if is_rank() {
+        return is_refused();
     }
     let folder = tempfile::tempdir().unwrap();
     let [source, library] = ["mock.cc", "libmock.so"].map(|name| folder.path().join(name));
     let mock = r#"extern "C" int MPI_Get_library_version(char* text, int*) {
-        __builtin_strcpy(text, "Open MPI v4.1.4, package: a mock");
+        __builtin_strcpy(text, "Other MPI v1.2, package: a mock");
         return 0;
     }"#;
     std::fs::write(&source, mock).unwrap();
-    assert!(
-        Command::new("c++")
-            .args(["-shared", "-fPIC", "-o"])
-            .args([&library, &source])
-            .status()
-            .unwrap()
-            .success()
-    );
-    for (file, words) in [
-        (&library, "the MPI library is Open MPI v4.1.4, with an ABI of its own"),
-        (&source, "cannot load MPI"),
+    let built = Command::new("c++").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status();
+    assert!(built.unwrap().success());
+    for (launcher, file, words) in [
+        (Launcher::Mpich, "libmpi.so.40", "the MPI library is Open MPI v"),
+        (Launcher::OpenMpi, "libmpich.so.12", "Under Open MPI's `mpirun`, Phlox needs Open MPI"),
+        (Launcher::Mpich, library.to_str().unwrap(), "the MPI library is Other MPI v1.2. Under"),
+        (Launcher::Mpich, source.to_str().unwrap(), "cannot load MPI"),
     ] {
-        let (succeeded, output) =
-            mpirun(1, &[("PHLOX_MPI_LIBRARY", file.to_str().unwrap()), ("WORDS", words)]);
-        assert!(succeeded && output.contains(" 1 passed"), "{output}");
+        all_pass(launcher, 2, &[], &[("PHLOX_MPI_LIBRARY", file), ("WORDS", words)]);
     }
+}
+
+/// Open MPI's launcher is a PMIx server like `srun --mpi=pmix`, once its own variables are hidden.
+#[test]
+fn any_pmix_launcher_will_do() {
+    if is_rank() {
+        return assert_eq!(joined(&Node::mpi().unwrap(), 1).devices().len(), 2);
+    }
+    all_pass(Launcher::OpenMpi, 2, &["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"], &[]);
+}
+
+#[test]
+fn one_process_in_a_larger_allocation_works() {
+    on_ranks_with(1, &[("SLURM_NTASKS", "4"), ("SLURM_PROCID", "0")], |node| {
+        assert_eq!(
+            run(&compile(&joined(&node, 2), &replicated(2, 4, "", SUM)), &[1.0, 2.0]),
+            [Ok(3.0), Ok(3.0)]
+        );
+    });
+}
+
+#[test]
+fn nodes_that_are_not_the_launchers_processes_are_an_error() {
+    on_ranks(1, |_| {
+        let store = Arc::new(Store::default());
+        let process = |id| {
+            let client = joined(&Node::new(id, 2, store.clone()).unwrap(), 1);
+            let (sum, x) =
+                (compile(&client, &replicated(2, 4, "", SUM)), put(&client.addressable_devices()[0], 1.0));
+            fails(sum.run(&[(&x).into()]), ErrorKind::FailedPrecondition, "`mpirun` started 1");
+        };
+        std::thread::scope(|scope| (0..2).for_each(|id| _ = scope.spawn(move || process(id))));
+    });
 }

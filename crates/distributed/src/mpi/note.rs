@@ -1,6 +1,6 @@
 //! What ranks tell each other. The notes from one rank are read in the order in which it wrote them.
 
-use super::library::{Rank, Tag};
+use super::communicator::{Rank, Tag};
 use phlox_executor::exchange::Label;
 use phlox_shape::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! This process's notes: those on their way, and what it has learnt from those it has read.
 
-use super::library::{Mpi, Rank, Request, Tag};
+use super::communicator::{Mpi, Rank, Request, Tag};
 use super::note::{Begun, Contents, Failure, Note, Parcel, RunId};
 use phlox_executor::exchange::ended_early;
 use phlox_shape::{Error, ErrorKind, Result};

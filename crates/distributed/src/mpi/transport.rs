@@ -1,6 +1,6 @@
 //! One run's parts, on their way between processes.
 
-use super::library::{Rank, Request, Tag};
+use super::communicator::{Rank, Request, Tag};
 use super::note::{Channel, Contents, Failure, Note, Parcel, RunId, Series, Stamp};
 use super::office::{Office, chunks};
 use super::world::{GRACE, World};

@@ -1,6 +1,7 @@
 //! MPI's life in this process, from its start to the process's exit, and the store that it carries.
 
-use super::library::{Mpi, Rank};
+use super::abi::Handle;
+use super::communicator::{Mpi, Rank};
 use super::note::{Channel, Note};
 use super::office::Office;
 use crate::KeyValueStore;
@@ -71,7 +72,7 @@ fn give_up() {
     }
 }
 
-extern "C" fn at_finalize(_: c_int, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+extern "C" fn at_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
     started().map(World::close);
     0
 }
