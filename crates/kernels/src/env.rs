@@ -1,7 +1,6 @@
 //! What a kernel is given besides its buffers: threads, scratch memory and generated code.
 
 use std::cell::UnsafeCell;
-use std::mem::MaybeUninit;
 use std::sync::{Mutex, PoisonError};
 
 /// A fork-join over a pool of threads.
@@ -18,15 +17,15 @@ pub trait Parallel: Sync {
 }
 
 #[repr(align(64))]
-struct Line(#[expect(dead_code)] UnsafeCell<MaybeUninit<[u8; 64]>>);
+struct Line(#[expect(dead_code)] UnsafeCell<[u8; 64]>);
 
-/// Uninitialised 64-aligned memory.
+/// 64-aligned memory. It is initialised, because kernels make slices of it.
 pub struct Scratch(Box<[Line]>);
 
 impl Scratch {
     /// At least this many bytes.
     pub fn new(bytes: usize) -> Self {
-        Self((0..bytes.div_ceil(64)).map(|_| Line(UnsafeCell::new(MaybeUninit::uninit()))).collect())
+        Self((0..bytes.div_ceil(64)).map(|_| Line(UnsafeCell::new([0; 64]))).collect())
     }
 
     /// The first byte.

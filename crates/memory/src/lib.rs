@@ -20,6 +20,7 @@
 //! # Ok::<(), phlox_shape::Error>(())
 //! ```
 
+mod cgroup;
 mod feed;
 pub mod layout;
 mod memory;

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 /// Smaller blocks take no lock: they skip the pool, and are not named in errors.
-const SMALL: usize = 8 << 10;
+pub(crate) const SMALL: usize = 8 << 10;
 const TICK: Duration = Duration::from_secs(1);
 
 /// What a block is for, which gives its size and its name in errors.
@@ -93,7 +93,8 @@ struct Shared {
 #[derive(Clone)]
 pub struct Memory(Arc<Shared>);
 
-/// Memory that is freed when dropped. It starts with unspecified contents.
+/// Memory that is freed when dropped. Its first contents are unspecified but initialised, since safe code can read
+/// what a program leaves unwritten: padding, or a result that a custom call ignores.
 pub struct Block {
     address: NonNull<u8>,
     bytes: usize,
@@ -197,6 +198,10 @@ impl Memory {
                 NonNull::new(std::ptr::with_exposed_provenance_mut(address))?
             }
         };
+        if let Strategy::Custom(_) = self.0.strategy {
+            // SAFETY: the allocator gave this many bytes. It does not promise that they are initialised.
+            unsafe { address.write_bytes(0, bytes) };
+        }
         if bytes >= SMALL {
             let shape = if let Purpose::Array(shape) = purpose { Some(shape.clone()) } else { None };
             lock(&self.0.books).live.insert(address.addr().get(), (bytes, shape));

@@ -30,7 +30,7 @@ pub enum Strategy {
     Preallocate,
     /// Rust's global allocator.
     System,
-    /// The caller's allocator.
+    /// The caller's allocator. Each block is zeroed before it is used.
     Custom(Arc<dyn Allocator>),
 }
 
@@ -51,7 +51,8 @@ impl fmt::Debug for Strategy {
 pub enum Limit {
     /// A number of bytes.
     Bytes(usize),
-    /// A fraction of the machine's memory, or of the container's if that is less.
+    /// A fraction of the machine's memory, or of the limit on the process's control group (a container's, a Slurm
+    /// job's or a systemd unit's) if that is less.
     Fraction(f64),
 }
 
@@ -96,6 +97,6 @@ impl FromStr for Limit {
 pub struct MemoryOptions {
     /// Where it comes from.
     pub strategy: Strategy,
-    /// How much may be in use. The default is all of the machine's memory.
+    /// How much may be in use. The default is a [`Limit::Fraction`] of 1.
     pub limit: Option<Limit>,
 }

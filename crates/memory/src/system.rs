@@ -8,16 +8,14 @@ use std::sync::LazyLock;
 /// The size of a huge page, and the unit in which memory is mapped and returned.
 pub(crate) const GRANULE: usize = 2 << 20;
 
-/// The machine's memory, or the container's if that is less.
+/// The machine's memory, or the control group's limit if that is less.
 pub(crate) fn total_bytes() -> usize {
     static TOTAL: LazyLock<usize> = LazyLock::new(|| {
         // SAFETY: `sysconf` only reads its argument.
         let [pages, size] =
             [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
         let physical = usize::try_from(pages.saturating_mul(size)).unwrap_or(usize::MAX);
-        let groups = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-        let limits = groups.iter().filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
-        limits.fold(physical, usize::min)
+        crate::cgroup::memory_limit("/".as_ref()).map_or(physical, |limit| limit.min(physical))
     });
     *TOTAL
 }
@@ -71,7 +69,7 @@ impl Drop for Mapping {
     }
 }
 
-/// The global allocator. It aligns by hand, because `memalign` is several times slower than `malloc`.
+/// The global allocator, zeroed. It aligns by hand, because `memalign` is several times slower than `malloc`.
 pub(crate) struct Global;
 
 fn padded(bytes: usize) -> Option<Layout> {
@@ -83,8 +81,12 @@ unsafe impl Allocator for Global {
     fn allocate(&self, bytes: usize) -> Option<NonNull<u8>> {
         // SAFETY: the size is not 0. The gap is 1 to `ALIGNMENT` bytes, and its last byte records its length.
         unsafe {
-            let start = NonNull::new(alloc::alloc(padded(bytes)?))?;
+            // `calloc` gets fresh pages for nothing, but is slower than `malloc` for small blocks.
+            let (layout, is_small) = (padded(bytes)?, bytes < crate::memory::SMALL);
+            let start =
+                NonNull::new(if is_small { alloc::alloc(layout) } else { alloc::alloc_zeroed(layout) })?;
             let gap = ALIGNMENT - start.addr().get() % ALIGNMENT;
+            start.add(gap).write_bytes(0, if is_small { bytes } else { 0 });
             start.add(gap - 1).write(gap as u8);
             Some(start.add(gap))
         }
