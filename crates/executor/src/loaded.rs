@@ -1,16 +1,15 @@
 //! A program made ready to run: its code mapped, its library calls planned, its blocks scheduled.
 
-use crate::loader::Code;
+use crate::loader::{Code, Constant};
 use crate::program::{self, Buffer, BufferId, Host, HostOp, KernelId, Pipeline, Program, Work};
 use crate::schedule::Graph;
 use phlox_kernels::{Call, FloatMode, Isa, Plan};
 use phlox_shape::{Error, ErrorKind, Result};
-use std::sync::Arc;
 
 /// A program that is ready to run, any number of times and from any number of threads at once.
 pub struct Loaded {
     pub(crate) code: Code,
-    pub(crate) constants: Vec<Arc<Vec<u8>>>,
+    pub(crate) constants: Vec<Constant>,
     pub(crate) buffers: Vec<Buffer>,
     pub(crate) entry: Block,
     pub(crate) hosts: Vec<Host>,
@@ -164,7 +163,10 @@ impl Preparation<'_> {
 }
 
 impl Loaded {
-    /// Prepares a program. The error is `FailedPrecondition` if it does not suit this CPU.
+    /// Prepares a program. The error is `FailedPrecondition` if it does not suit this CPU, or if the system forbids
+    /// executable memory.
+    ///
+    /// A program holds machine code, so trust one that was deserialised as you would any other program.
     pub fn new(program: &Program) -> Result<Self> {
         if program.isa > Isa::detect() {
             return Err(Error::new(
@@ -178,7 +180,7 @@ impl Loaded {
         let entry = preparation.block(&program.entry)?;
         Ok(Self {
             code: Code::load(&program.objects, program.kernels)?,
-            constants: program.constants.clone(),
+            constants: program.constants.iter().map(Constant::new).collect::<Result<_>>()?,
             buffers: program.buffers.clone(),
             cost_ns: entry.steps.iter().fold(0, |sum, step| step.cost_ns.saturating_add(sum)),
             entry,

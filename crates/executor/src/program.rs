@@ -37,7 +37,7 @@ pub struct Program {
     /// The number of kernels.
     #[doc(hidden)]
     pub kernels: u32,
-    /// Read-only data.
+    /// Read-only data, at any alignment.
     #[doc(hidden)]
     pub constants: Vec<Arc<Vec<u8>>>,
     /// The arrays that steps name. Several may use the same memory at different times.

@@ -28,6 +28,7 @@ mod dynamic;
 mod events;
 mod executables;
 mod feeds;
+mod hardening;
 mod memory;
 mod mocks;
 mod plugins;

@@ -1,6 +1,6 @@
 //! Executable memory, which is never writable at the same time.
 
-use phlox_shape::{Error, Result};
+use phlox_shape::{Error, ErrorKind, Result};
 
 pub(super) struct Mapping {
     start: *mut libc::c_void,
@@ -12,21 +12,37 @@ unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
 
+/// The error of the call that has just failed.
+fn failed(bytes: usize) -> Error {
+    let error = std::io::Error::last_os_error();
+    let (kind, advice) = match error.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM) => (
+            ErrorKind::FailedPrecondition,
+            ". The system forbids this process to make memory executable, which compiled code needs. Set \
+            `MemoryDenyWriteExecute=no` in its systemd unit, allow it `execmem` under SELinux, or start it without \
+            PR_SET_MDWE or a seccomp filter on `mprotect`. `phlox run --backend interpreter` needs no such memory",
+        ),
+        Some(libc::ENOMEM | libc::EAGAIN) => (
+            ErrorKind::ResourceExhausted,
+            ". The process is out of memory or address space, or has reached `vm.max_map_count`",
+        ),
+        _ => (ErrorKind::Unknown, ""),
+    };
+    Error::new(kind, format!("cannot map {bytes} bytes of code: {error}{advice}"))
+}
+
 impl Mapping {
     pub fn executable(contents: &[u8]) -> Result<Self> {
         let bytes = contents.len();
         if bytes == 0 {
             return Ok(Self { start: std::ptr::null_mut(), bytes });
         }
-        let failed = || {
-            Error::exhausted(format!("cannot map {bytes} bytes of code: {}", std::io::Error::last_os_error()))
-        };
         let (writable, private) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: a new anonymous mapping touches no existing memory.
         let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, writable, private, -1, 0) };
         if start == libc::MAP_FAILED {
-            return Err(failed());
+            return Err(failed(bytes));
         }
         let mapping = Self { start, bytes };
         // SAFETY: the mapping has this size, is writable until the second call, and nothing else refers to it.
@@ -34,7 +50,7 @@ impl Mapping {
             start.cast::<u8>().copy_from_nonoverlapping(contents.as_ptr(), bytes);
             libc::mprotect(start, bytes, libc::PROT_READ | libc::PROT_EXEC)
         };
-        if status == 0 { Ok(mapping) } else { Err(failed()) }
+        if status == 0 { Ok(mapping) } else { Err(failed(bytes)) }
     }
 
     pub fn start(&self) -> *const u8 {

@@ -1,9 +1,12 @@
 //! Links a program's objects into one executable mapping.
 
+mod constant;
 mod mapping;
 mod perf;
 mod symbols;
 mod x86;
+
+pub(crate) use constant::Constant;
 
 use crate::program::{KernelId, kernel_symbol};
 use crate::run::Context;
