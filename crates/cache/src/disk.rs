@@ -5,6 +5,7 @@
 
 use crate::Key;
 use phlox_shape::{Error, ErrorKind, Result};
+use rustix::process::{Resource, geteuid, getrlimit};
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -38,7 +39,7 @@ pub struct DiskCache {
 
 /// Whether only this user, or root, can have written it.
 fn is_trusted(metadata: &Metadata) -> bool {
-    metadata.mode() & 0o022 == 0 && [0, rustix::process::geteuid().as_raw()].contains(&metadata.uid())
+    metadata.mode() & 0o022 == 0 && [0, geteuid().as_raw()].contains(&metadata.uid())
 }
 
 fn checksum(key: Key, value: &[u8]) -> blake3::Hash {
@@ -49,11 +50,21 @@ fn failed(action: &str, path: &Path, error: &io::Error) -> Error {
     Error::new(ErrorKind::Unknown, format!("cannot {action} {}: {error}", path.display()))
 }
 
-fn create(folder: &Path) -> Result<Metadata> {
+/// Creates the folder if it is missing, and checks that it can be trusted.
+fn create(folder: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    created
+    let metadata = created
         .and_then(|()| fs::metadata(folder))
-        .map_err(|error| failed("create the cache folder", folder, &error))
+        .map_err(|error| failed("create the cache folder", folder, &error))?;
+    if is_trusted(&metadata) {
+        return Ok(());
+    }
+    let (folder, mode, owner) = (folder.display(), metadata.mode() & 0o7777, metadata.uid());
+    let message = format!(
+        "refusing the cache folder {folder} (mode {mode:o}, owner {owner}): other users can write to it, and its \
+        entries are run as code; use a folder of your own with mode 700"
+    );
+    Err(Error::new(ErrorKind::FailedPrecondition, message))
 }
 
 impl DiskCache {
@@ -62,13 +73,7 @@ impl DiskCache {
     /// The error is `FailedPrecondition` if other users can write to it, and `Unknown` if the system fails.
     pub fn open(folder: impl AsRef<Path>, limit: u64) -> Result<Self> {
         let folder = folder.as_ref();
-        if !is_trusted(&create(folder)?) {
-            let cause = "other users can write to it, and its entries are run as code; use a folder of your own with mode 700";
-            return Err(Error::new(
-                ErrorKind::FailedPrecondition,
-                format!("refusing the cache folder {}: {cause}", folder.display()),
-            ));
-        }
+        create(folder)?;
         let folder = fs::canonicalize(folder).map_err(|error| failed("open", folder, &error))?;
         Ok(Self { folder, limit, allowance: AtomicU64::new(0) })
     }
@@ -101,6 +106,14 @@ impl DiskCache {
         let bytes = (blake3::OUT_LEN + value.len()) as u64;
         if bytes > self.limit {
             return Ok(());
+        }
+        // Writing past `ulimit -f` would kill the process.
+        if getrlimit(Resource::Fsize).current.is_some_and(|most| bytes > most) {
+            return Err(failed(
+                "write to the cache folder",
+                &self.folder,
+                &io::ErrorKind::FileTooLarge.into(),
+            ));
         }
         // Someone may have cleared the cache by removing its folder.
         create(&self.folder)?;

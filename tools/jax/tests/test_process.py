@@ -33,6 +33,18 @@ def test_variables(script, tmp_path):
     assert any(file.read_bytes().startswith(b"ML\xefR") for file in (tmp_path / "dump").iterdir())
 
 
+def test_a_shared_cache_folder_is_a_warning(script, tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared").chmod(0o775)
+    source = """
+        import os
+        os.dup2(1, 2)
+        print(jnp.arange(4).sum())
+    """
+    output = script(source, PHLOX_CACHE_DIR="shared")
+    assert output.count("warning: refusing the cache folder shared") == 1 and output.endswith("\n6"), output
+
+
 def test_the_persistent_cache(script):
     source = """
         events = []

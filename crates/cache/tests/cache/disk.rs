@@ -114,6 +114,20 @@ fn a_killed_writer_leaves_no_bad_entry() {
 }
 
 #[test]
+fn a_limit_on_the_size_of_files_is_an_error_and_no_signal() {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    if let Some(folder) = std::env::var_os(FOLDER) {
+        setrlimit(Resource::Fsize, Rlimit { current: Some(1000), maximum: Some(1000) }).unwrap();
+        let cache = DiskCache::open(folder, 1 << 30).unwrap();
+        assert!(cache.put(Key::of(&1u8), &[1; 969]).unwrap_err().message().contains("too large"));
+        return cache.put(Key::of(&2u8), &[2; 968]).unwrap();
+    }
+    let folder = private_folder();
+    let mut child = child("disk::a_limit_on_the_size_of_files_is_an_error_and_no_signal", folder.path());
+    assert!(child.wait().unwrap().success() && entry(folder.path(), 2).exists());
+}
+
+#[test]
 fn four_processes_share_a_folder() {
     const LIMIT: u64 = 100_000;
     if let Some(folder) = std::env::var_os(FOLDER) {

@@ -4,7 +4,7 @@ use super::{Code, Settings, Toolchain};
 use crate::{CacheOptions, lock};
 use phlox_cache::{Cache, DiskCache, Key, Scope};
 use phlox_hlo::Module;
-use phlox_shape::{Error, ErrorKind, Result};
+use phlox_shape::{Error, Result};
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -50,8 +50,7 @@ impl Caches {
         };
         match options.folder.as_ref().map(|folder| DiskCache::open(folder, options.disk_bytes)).transpose() {
             Ok(disk) => caches.disk = disk,
-            Err(error) if error.kind() == ErrorKind::Unknown => caches.warn(&error),
-            Err(refusal) => return Err(refusal),
+            Err(error) => caches.warn(&Error::new(error.kind(), format!("{error}. The disk cache is off"))),
         }
         Ok(caches)
     }

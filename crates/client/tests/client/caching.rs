@@ -121,7 +121,7 @@ fn the_disk_serves_another_client_and_is_repaired() {
 
 /// CPU only: it concerns the folder alone.
 #[test]
-fn an_unwritable_disk_is_a_warning_and_a_shared_folder_an_error() {
+fn an_unwritable_disk_is_only_a_warning() {
     let folder = private_folder();
     let path = folder.path().join("cache");
     let opened = on_disk(&path);
@@ -131,10 +131,20 @@ fn an_unwritable_disk_is_a_warning_and_a_shared_folder_an_error() {
         works(&client);
         assert_eq!(client.cache_stats().disk_failures, 1);
     }
-    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
-    fails(
-        Client::new(&client_options(|o| o.cache.folder = Some(folder.path().into()))),
-        ErrorKind::FailedPrecondition,
-        "other users can write",
-    );
+}
+
+on_both!(a_shared_folder_is_neither_read_nor_written);
+fn a_shared_folder_is_neither_read_nor_written() {
+    let folder = private_folder();
+    let opened = on_disk(folder.path());
+    works(&opened);
+    for mode in [0o775, 0o757, 0o1777] {
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(mode)).unwrap();
+        let client = on_disk(folder.path());
+        works(&client);
+        compile(&client, ADD_IN_PLACE);
+        assert_eq!((client.cache_stats().disk_hits, client.cache_stats().disk_failures), (0, 1));
+    }
+    compile(&opened, ADD_IN_PLACE);
+    assert_eq!((opened.cache_stats().disk_failures, fs::read_dir(folder.path()).unwrap().count()), (1, 1));
 }

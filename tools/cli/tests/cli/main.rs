@@ -203,6 +203,10 @@ fn four_processes_fill_one_cache_which_the_command_clears() {
     assert!(shell.prints("cache clear --cache-dir kept").starts_with("kept was cleared of 1 entry"));
     assert_eq!(shell.prints("cache --cache-dir kept"), "kept holds 0 entries in 0 bytes\n");
     shell.says("run scale --cache-dir x.npy/cache", 0, "warning: cannot create the cache folder");
+    let shared = std::os::unix::fs::PermissionsExt::from_mode(0o775);
+    std::fs::set_permissions(AsRef::<std::path::Path>::as_ref(&shell.0).join("kept"), shared).unwrap();
+    shell.says("run scale --cache-dir kept", 0, "warning: refusing the cache folder kept (mode 775");
+    shell.says("cache --cache-dir kept", 1, "other users can write to it");
 }
 
 #[test]
