@@ -76,10 +76,15 @@ pub struct Hooks<'a> {
 }
 
 impl Hooks<'_> {
-    pub(crate) fn run<T>(&self, name: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn check(&self) -> Result<()> {
         if self.cancel.is_some_and(|cancel| cancel.load(Ordering::Relaxed)) {
             return Err(Error::new(ErrorKind::Cancelled, "the compilation was cancelled"));
         }
+        Ok(())
+    }
+
+    pub(crate) fn run<T>(&self, name: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.check()?;
         tracing::debug_span!("stage", name).in_scope(work)
     }
 

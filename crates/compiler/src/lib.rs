@@ -101,14 +101,16 @@ fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> 
 
     let (mut program, kernels) = hooks
         .run("emit", || phlox_codegen::lower(&fused, &plan, machine.target(), options.keep_denormals))?;
-    let kernels = back_end::named(&kernels);
+    let kernels = back_end::named(kernels);
     hooks.dump(Stage::Steps, || Ok(format!("{:#?}\n", program.entry)))?;
     hooks.dump(Stage::Kernels, || {
         Ok(kernels.iter().map(|(name, kernel)| format!("{name}:\n{kernel}\n")).collect())
     })?;
     for (stage, output) in [(Stage::LlvmIr, Output::Ir), (Stage::Assembly, Output::Assembly)] {
-        hooks
-            .dump(stage, || Ok(String::from_utf8_lossy(&machine.compile(&kernels, output)?).into_owned()))?;
+        hooks.dump(stage, || {
+            let text = machine.compile(std::iter::once(Ok(kernels.clone())), 1, output)?.concat();
+            Ok(String::from_utf8_lossy(&text).into_owned())
+        })?;
     }
     program.objects = hooks.run("llvm", || back_end::compile(machine, kernels, options.threads, hooks))?;
     Ok(Compiled { program, module: fused.into_module() })

@@ -2,13 +2,15 @@
 //! comes out. This is the only crate that links LLVM.
 
 mod control;
+mod faults;
 mod memory;
 mod translate;
 mod x86;
 
 pub use x86::{Level, Machine};
 
-use inkwell::{context::Context, module::Module, passes::PassBuilderOptions, targets::FileType};
+use inkwell::targets::{FileType, TargetMachine};
+use inkwell::{context::Context, module::Module, passes::PassBuilderOptions};
 use phlox_codegen::kir::{Function, Inst};
 use phlox_shape::{Error, Result};
 
@@ -28,15 +30,25 @@ fn failed(error: impl std::fmt::Display) -> Error {
 }
 
 impl Machine {
-    /// Compiles named kernels as one module. Calls on different threads are independent.
-    pub fn compile(&self, kernels: &[(String, &Function)], output: Output) -> Result<Vec<u8>> {
+    /// Compiles each batch of named kernels as one module, up to `threads` at once. It takes a batch when it can start
+    /// on it, and stops at one that is an error. Calls on different threads are independent.
+    pub fn compile(
+        self,
+        batches: impl Iterator<Item = Result<Vec<(String, Function)>>>,
+        threads: usize,
+        output: Output,
+    ) -> Result<Vec<Vec<u8>>> {
+        let job = |kernels: Vec<_>| move |context: &Context| self.module(context, &kernels, output);
+        faults::run(batches.map(|batch| batch.map(job)), threads)
+    }
+
+    fn module(&self, context: &Context, kernels: &[(String, Function)], output: Output) -> Result<Vec<u8>> {
         let machine = self.target_machine()?;
-        let context = Context::create();
         let module: Module = context.create_module("phlox");
         module.set_triple(&machine.get_triple());
         module.set_data_layout(&machine.get_target_data().get_data_layout());
         for (name, function) in kernels {
-            translate::function(self, &context, &module, name, function).map_err(failed)?;
+            translate::function(self, context, &module, name, function).map_err(failed)?;
         }
         if cfg!(debug_assertions) {
             module.verify().map_err(failed)?;
@@ -49,11 +61,15 @@ impl Machine {
             let passes = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
             module.run_passes(passes, &machine, PassBuilderOptions::create()).map_err(failed)?;
         }
-        let file = match output {
-            Output::Ir => return Ok(module.print_to_string().to_bytes().to_vec()),
-            Output::Object => FileType::Object,
-            Output::Assembly => FileType::Assembly,
-        };
-        Ok(machine.write_to_memory_buffer(&module, file).map_err(failed)?.as_slice().to_vec())
+        write(&machine, &module, output)
     }
+}
+
+fn write(machine: &TargetMachine, module: &Module, output: Output) -> Result<Vec<u8>> {
+    let file = match output {
+        Output::Ir => return Ok(module.print_to_string().to_bytes().to_vec()),
+        Output::Object => FileType::Object,
+        Output::Assembly => FileType::Assembly,
+    };
+    Ok(machine.write_to_memory_buffer(module, file).map_err(failed)?.as_slice().to_vec())
 }
