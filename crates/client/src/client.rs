@@ -258,6 +258,9 @@ impl Client {
     }
 
     /// Loads a saved executable, and recompiles it if its code does not suit this CPU, this release or this plugin.
+    ///
+    /// **A saved executable is trusted code.** Its machine code runs unchecked, so load only one that you would run as a
+    /// program.
     pub fn load(&self, saved: &SavedExecutable) -> Result<Executable> {
         let _span = tracing::debug_span!("load", module = saved.module().name).entered();
         let recompile = |module: &Module, settings: &Settings, key, reason: Error| {

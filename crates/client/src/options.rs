@@ -55,7 +55,8 @@ impl Default for ClientOptions {
 pub struct CacheOptions {
     /// The budget in memory; 0 keeps nothing. The default is 256 MiB.
     pub memory_bytes: usize,
-    /// A folder that only this user can write to. The default is `PHLOX_CACHE_DIR`, and none without that.
+    /// A folder that only this user can write to, since its entries are trusted code. Any other turns the disk cache off,
+    /// with a warning on standard error. The default is `PHLOX_CACHE_DIR`, and none without that.
     pub folder: Option<PathBuf>,
     /// The budget in that folder. The default is 2 GiB.
     pub disk_bytes: u64,

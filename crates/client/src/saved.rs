@@ -95,6 +95,9 @@ impl SavedExecutable {
     }
 
     /// Reads a saved executable, and checks its checksum and its module. It runs nothing.
+    ///
+    /// **A saved executable is trusted code.** The checksum detects damage, not tampering, so a file that this accepts is
+    /// no safer to [load](crate::Client::load) than any other program.
     pub fn read(bytes: &[u8]) -> Result<Self> {
         let sections = sections(bytes)?;
         let required = |tag: Tag| {

@@ -125,6 +125,7 @@ fn compile(client: &'static Client, a: &mut Compile) -> Result<()> {
     Ok(())
 }
 
+/// A saved executable is trusted code: its machine code runs unchecked.
 fn deserialize(client: &'static Client, a: &mut Deserialize) -> Result<()> {
     fork::check()?;
     // SAFETY: the contract.
