@@ -183,10 +183,11 @@ impl Transfer for Passage<'_> {
         self.link.check(office)?;
         Ok(match self.stage {
             Stage::Expecting(_) => Progress::Waiting,
-            _ if left == 0 => Progress::Done,
+            // A send also ends when the part is thrown away, and MPI may say so before the note of the failure.
             Stage::Sending(rank, tag) if office.sending.get(&(rank, tag)) == Some(&false) => {
                 Progress::Waiting
             }
+            _ if left == 0 => Progress::Done,
             _ => Progress::Moving,
         })
     }
