@@ -37,6 +37,10 @@ pub struct Context<'a> {
     pub replica: usize,
     /// The partition's number.
     pub partition: usize,
+    /// The number of replicas.
+    pub replicas: usize,
+    /// The number of partitions.
+    pub partitions: usize,
     /// The same on every device of one run.
     pub run_id: u64,
     /// The run's threads.
@@ -54,6 +58,8 @@ impl Default for Context<'_> {
             device: 0,
             replica: 0,
             partition: 0,
+            replicas: 1,
+            partitions: 1,
             run_id: 0,
             parallel: &Serial,
             stop: None,
@@ -71,8 +77,8 @@ impl Context<'_> {
 
 /// One execution of a [`Site`]. Arrays are numbered as in [`Site::operands`] and [`Site::results`].
 ///
-/// A result starts with unspecified contents, unless the instruction aliases it to an operand. Then it
-/// starts as that operand, and is the only way to reach it.
+/// A result is lent full of zeros, unless the instruction aliases it to an operand. Then it starts as that
+/// operand, and is the only way to reach it.
 pub struct Call<'a> {
     site: &'a Site,
     operands: &'a [*mut u8],
@@ -106,8 +112,8 @@ impl<'a> Call<'a> {
     ///
     /// # Safety
     /// There is one address for each of the site's arrays, valid for its size and aligned for its elements.
-    /// For `'a`, nothing else writes the operands or touches the results. A result overlaps no other array,
-    /// except operands that start at its own address.
+    /// The operands are initialised. For `'a`, nothing else writes them or touches the results. A result overlaps
+    /// no other array, except operands that start at its own address.
     pub unsafe fn new(
         site: &'a Site,
         operands: &'a [*mut u8],
@@ -150,14 +156,45 @@ impl<'a> Call<'a> {
 
     /// A result's bytes, whatever its type. Each result can be taken once.
     pub fn result_bytes(&mut self, i: usize) -> Result<&'a mut [u8]> {
+        self.lend(i, &[])
+    }
+
+    /// A result's bytes, which start as those of an operand of its size.
+    pub(crate) fn result_from(&mut self, i: usize, operand: usize) -> Result<&'a mut [u8]> {
+        let is_same = self.operands.get(operand) == self.results.get(i);
+        self.lend(i, if is_same { &[] } else { self.operand_bytes(operand)? })
+    }
+
+    /// Writes `start` to a result. The rest is zeroed unless it is an operand's, since it may be uninitialised.
+    fn lend(&mut self, i: usize, start: &[u8]) -> Result<&'a mut [u8]> {
         let bytes = find("result", self.site.results(), i)?.bytes();
         ensure!(!self.lent.contains(&i), "result {i} has been taken already");
         self.lent.push(i);
         if bytes == 0 {
             return Ok(&mut []);
         }
+        let (address, copied) = (self.results[i], start.len().min(bytes));
+        let aliases = self.operands.iter().zip(self.site.operands()).filter(|(other, _)| **other == address);
+        let filled = aliases.map(|(_, shape)| shape.bytes().min(bytes)).fold(copied, usize::max);
         // SAFETY: the promise of `new`. This is the only reference, as `operand_bytes` refuses an alias.
-        Ok(unsafe { std::slice::from_raw_parts_mut(self.results[i], bytes) })
+        unsafe {
+            address.copy_from_nonoverlapping(start.as_ptr(), copied);
+            address.add(filled).write_bytes(0, bytes - filled);
+            Ok(std::slice::from_raw_parts_mut(address, bytes))
+        }
+    }
+
+    /// Lends `work` this call with other threads.
+    pub(crate) fn with_threads<T>(
+        &mut self,
+        parallel: &dyn Parallel,
+        work: impl FnOnce(&mut Call) -> T,
+    ) -> T {
+        let context = Context { parallel, ..self.context };
+        let mut call = Call { context, lent: std::mem::take(&mut self.lent), ..*self };
+        let outcome = work(&mut call);
+        self.lent = call.lent;
+        outcome
     }
 
     /// An operand's elements, if they are of type `T`.
@@ -196,5 +233,19 @@ mod tests {
         );
         assert_eq!(call.result::<i32>(0).unwrap(), [1, 2]);
         assert_eq!(call.result_bytes(0).unwrap_err().message(), "result 0 has been taken already");
+    }
+
+    #[test]
+    fn lends_nothing_that_was_in_a_results_memory() {
+        let (shape, empty) = (Shape::array(ElementType::U8, [3]), Shape::array(ElementType::U8, [0]));
+        let site = Site::new("f", vec![empty, shape.clone()], Shape::tuple([shape.clone(), shape]));
+        let (mut x, mut stale) = ([1u8, 2, 3], [[9u8; 3]; 2]);
+        let results = stale.each_mut().map(|result| result.as_mut_ptr());
+        // An empty array may lie anywhere.
+        let operands = [results[0], x.as_mut_ptr()];
+        // SAFETY: the arrays have the site's shapes.
+        let mut call = unsafe { Call::new(&site, &operands, &results, Context::default()) };
+        assert_eq!(call.result_bytes(0).unwrap(), [0; 3]);
+        assert_eq!(call.result_from(1, 1).unwrap(), [1, 2, 3]);
     }
 }

@@ -1,13 +1,16 @@
 //! Binds names to functions.
 
 use crate::call::aligned;
-use crate::{Call, Context, Site};
+use crate::{Call, Context, Parallel, Site};
+use phlox_kernels::FloatMode;
 use phlox_shape::{Array, Error, ErrorKind, Result, ensure};
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, PoisonError, RwLock};
 
 /// Runs one [`Site`], perhaps on several threads at once. It may hold state that was made for that site.
+///
+/// It and its parallel tasks compute with IEEE 754 denormals, whether or not the program flushes them.
 pub trait Handler: Send + Sync {
     /// Computes the results. An error or a panic fails the execution.
     fn call(&self, call: &mut Call) -> Result<()>;
@@ -33,7 +36,49 @@ impl<F: Fn(&Site) -> Result<Arc<dyn Handler>> + Send + Sync> Target for F {
 
 /// The targets that programs may call. Clones share them.
 #[derive(Clone, Default)]
-pub struct Registry(Arc<RwLock<BTreeMap<String, Arc<dyn Target>>>>);
+pub struct Registry {
+    targets: Arc<RwLock<BTreeMap<String, Arc<dyn Target>>>>,
+    checks_late: bool,
+}
+
+/// A run's threads, in the float mode that code from elsewhere expects.
+struct Unflushed<'a>(&'a dyn Parallel);
+
+impl Parallel for Unflushed<'_> {
+    fn threads(&self) -> usize {
+        self.0.threads()
+    }
+
+    fn for_each(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        self.0.for_each(tasks, &|number| {
+            let _mode = FloatMode::enter(true);
+            task(number);
+        });
+    }
+}
+
+fn unflushed(handler: Arc<dyn Handler>) -> Arc<dyn Handler> {
+    Arc::new(move |call: &mut Call| {
+        let _mode = FloatMode::enter(true);
+        call.with_threads(&Unflushed(call.context().parallel), |call| handler.call(call))
+    })
+}
+
+/// The error for a name that is not bound, which says what a JAX user wrote if that is known.
+fn unknown(name: &str) -> Error {
+    let written = match name {
+        "xla_buffer_python_cpu_callback" => "`buffer_callback`",
+        "CustomSPMDPartitioning" => "`custom_partitioning`",
+        "InspectSharding" => "`inspect_array_sharding`",
+        _ if name.ends_with("_python_cpu_callback") => "`pure_callback`, `io_callback` or `debug.print`",
+        _ => return Error::new(ErrorKind::NotFound, "no function of that name is registered"),
+    };
+    let message = format!(
+        "no function of that name is registered. It is JAX's {written}, which needs the Python process that \
+         made the program: run it there with JAX_PLATFORMS=phlox, or leave that call out"
+    );
+    Error::new(ErrorKind::NotFound, message)
+}
 
 /// Turns a panic into an error, and names the target in either.
 fn guarded<T>(site: &Site, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -51,10 +96,20 @@ impl Registry {
         Self::default()
     }
 
+    /// This registry, in which a call that does not fit its built-in target fails only when it is reached, as on XLA.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn checking_late(self) -> Self {
+        Self { checks_late: true, ..self }
+    }
+
     /// Binds a name, for the programs that are loaded from now on. It replaces any earlier target.
     pub fn register(&self, name: impl Into<String>, target: impl Target + 'static) {
-        let _replaced =
-            self.0.write().unwrap_or_else(PoisonError::into_inner).insert(name.into(), Arc::new(target));
+        let _replaced = self
+            .targets
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(name.into(), Arc::new(target));
     }
 
     /// Binds a name to a function that needs no preparation.
@@ -69,19 +124,26 @@ impl Registry {
 
     /// Whether a name is bound, or built in.
     pub fn contains(&self, name: &str) -> bool {
-        self.find(name).is_some()
+        self.registered(name).is_some() || crate::builtin::find(name).is_some()
     }
 
-    fn find(&self, name: &str) -> Option<Arc<dyn Target>> {
-        let registered = self.0.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned();
-        registered.or_else(|| Some(Arc::new(crate::builtin::find(name)?)))
+    fn registered(&self, name: &str) -> Option<Arc<dyn Target>> {
+        self.targets.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
+    }
+
+    fn handler(&self, site: &Site) -> Result<Arc<dyn Handler>> {
+        if let Some(target) = self.registered(site.target()) {
+            return target.load(site).map(unflushed);
+        }
+        match crate::builtin::find(site.target()).ok_or_else(|| unknown(site.target()))?(site) {
+            Err(error) if self.checks_late => Ok(Arc::new(move |_: &mut Call| Err(error.clone()))),
+            loaded => loaded,
+        }
     }
 
     /// The handler for a site, which turns panics into errors. An unknown name is `NotFound`.
     pub fn load(&self, site: &Site) -> Result<Arc<dyn Handler>> {
-        let target = self.find(site.target());
-        let unknown = || Error::new(ErrorKind::NotFound, "no function of that name is registered");
-        let handler = guarded(site, || target.ok_or_else(unknown)?.load(site))?;
+        let handler = guarded(site, || self.handler(site))?;
         Ok(Arc::new(move |call: &mut Call| guarded(call.site(), || handler.call(call))))
     }
 
@@ -126,6 +188,6 @@ impl Registry {
 
 impl std::fmt::Debug for Registry {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_set().entries(self.0.read().unwrap_or_else(PoisonError::into_inner).keys()).finish()
+        f.debug_set().entries(self.targets.read().unwrap_or_else(PoisonError::into_inner).keys()).finish()
     }
 }

@@ -152,6 +152,7 @@ impl Run<'_> {
         let (start, worked, &Step { kind, origin, flops, bytes, .. }) = (Instant::now(), work(), step);
         if worked {
             let (end, thread) = (Instant::now(), self.launch.pool.thread());
+            let _mode = FloatMode::enter(true);
             observer(&Timing { step: step.number, kind, origin, flops, bytes, thread, helping, start, end });
         }
         worked

@@ -59,11 +59,7 @@ pub(super) fn letter(site: &Site, name: &str, choices: &str) -> Result<char> {
 
 /// The first result, starting as a copy of `operand` unless the two are one array.
 pub(super) fn updated<'a>(call: &mut Call<'a>, operand: usize) -> Result<&'a mut [u8]> {
-    let ((operands, results), result) = (call.addresses(), call.result_bytes(0)?);
-    if operands[operand] != results[0] {
-        result.copy_from_slice(call.operand_bytes(operand)?);
-    }
-    Ok(result)
+    call.result_from(0, operand)
 }
 
 /// Which elements of a call's matrices are neighbours in memory.

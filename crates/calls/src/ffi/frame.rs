@@ -68,20 +68,32 @@ impl Arena {
     }
 }
 
+/// Settings in the form that foreign code reads.
+pub(super) struct Dictionary {
+    pub raw: abi::Attributes,
+    _arena: Arena,
+}
+
+// SAFETY: the arena holds only numbers and pointers into itself, and nothing writes it after it is made.
+unsafe impl Send for Dictionary {}
+// SAFETY: as above.
+unsafe impl Sync for Dictionary {}
+
+impl Dictionary {
+    pub fn new(all: &Attributes) -> Self {
+        let mut arena = Arena::default();
+        Self { raw: arena.attributes(all), _arena: arena }
+    }
+}
+
 /// The parts of a frame that are the same in each call.
 pub(super) struct Prepared {
     /// The type and dimensions of each leaf of the operands, and then of the result. Tokens count.
     leaves: Vec<(c_int, Vec<i64>)>,
     operands: usize,
     kinds: Vec<c_int>,
-    attributes: abi::Attributes,
-    _arena: Arena,
+    attributes: Dictionary,
 }
-
-// SAFETY: the arena holds only numbers and pointers into itself, and nothing writes it after it is made.
-unsafe impl Send for Prepared {}
-// SAFETY: as above.
-unsafe impl Sync for Prepared {}
 
 impl Prepared {
     pub fn new(site: &Site) -> Result<Self> {
@@ -92,14 +104,12 @@ impl Prepared {
             _ => (Buffer::TOKEN, Vec::new()),
         };
         let shapes = site.operand_shapes().iter().chain([site.result_shape()]);
-        let (leaves, mut arena) =
-            (shapes.flat_map(Shape::leaves).map(describe).collect::<Vec<_>>(), Arena::default());
+        let leaves: Vec<_> = shapes.flat_map(Shape::leaves).map(describe).collect();
         Ok(Self {
             operands: leaves.len() - site.result_shape().leaf_count(),
             kinds: vec![Buffer::KIND; leaves.len()],
-            attributes: arena.attributes(&site.attributes()?),
+            attributes: Dictionary::new(&site.attributes()?),
             leaves,
-            _arena: arena,
         })
     }
 
@@ -128,7 +138,7 @@ impl Prepared {
             stage: stage::EXECUTE,
             operands: list(&pointers[..self.operands]),
             results: list(&pointers[self.operands..]),
-            attributes: self.attributes,
+            attributes: self.attributes.raw,
             future: ptr::null(),
         })
     }

@@ -9,7 +9,7 @@ mod types;
 pub use phlox_pjrt_abi::ffi::{Deleter, Handler as Function};
 pub use types::{UserData, register_type};
 
-use crate::{Call, Context, Handler, Site, Target};
+use crate::{Call, Handler, Site, Target};
 use frame::Prepared;
 use phlox_pjrt_abi::ffi::{Frame, Header, Metadata, MetadataRequest, Version, stage};
 use phlox_shape::{Error, Result};
@@ -92,7 +92,7 @@ struct Loaded {
 
 impl Loaded {
     fn run(&self, stages: &[(i32, Option<Function>)], call: Option<&Call>) -> Result<()> {
-        let invocation = Invocation::new(call.map_or_else(Context::default, Call::context), &self.state);
+        let invocation = Invocation::new(call.map(Call::context), &self.state);
         for &(stage, function) in stages {
             let Some(function) = function else { continue };
             // SAFETY: the promise of `Foreign::new`, and the frame describes the call's arrays.

@@ -1,5 +1,6 @@
 //! The functions that a handler calls. Each trusts its arguments to be as the interface says, and none panics.
 
+use super::frame::Dictionary;
 use super::types::{State, UserData, register_type};
 use crate::{Context, lock};
 use phlox_pjrt_abi::ffi::{self as abi, Api, Frame, Header, Query, Version};
@@ -14,6 +15,9 @@ struct Failure {
     code: c_int,
     message: CString,
 }
+
+/// What XLA's threads have, and so what a handler may count on.
+const STACK_BYTES: usize = 8 << 20;
 
 type Future = OnceLock<Result<()>>;
 
@@ -37,6 +41,9 @@ pub(super) unsafe fn outcome(error: *mut abi::Error) -> Result<()> {
 /// What a frame's context is.
 pub(super) struct Invocation<'a> {
     context: Context<'a>,
+    /// Whether it is part of a run, and not of loading.
+    is_running: bool,
+    options: OnceLock<Dictionary>,
     at_load: &'a OnceLock<State>,
     /// The states of the two stages that precede the call.
     in_call: [OnceLock<State>; 2],
@@ -44,8 +51,14 @@ pub(super) struct Invocation<'a> {
 }
 
 impl<'a> Invocation<'a> {
-    pub fn new(context: Context<'a>, at_load: &'a OnceLock<State>) -> Self {
-        Self { context, at_load, in_call: Default::default(), tasks: Mutex::default() }
+    pub fn new(context: Option<Context<'a>>, at_load: &'a OnceLock<State>) -> Self {
+        let (is_running, context, options) =
+            (context.is_some(), context.unwrap_or_default(), OnceLock::new());
+        Self { context, is_running, options, at_load, in_call: Default::default(), tasks: Mutex::default() }
+    }
+
+    fn with_user_data<T>(&self, work: impl FnOnce(&UserData) -> T) -> T {
+        work(self.context.user_data.and_then(|data| data.downcast_ref()).unwrap_or(&UserData::default()))
     }
 
     /// Calls a handler, and waits for all that it started. It cannot be cancelled, as it has the arrays.
@@ -82,8 +95,8 @@ impl<'a> Invocation<'a> {
     fn schedule(&self, task: impl FnOnce() + Copy + Send + 'static) {
         let mut tasks = lock(&self.tasks);
         tasks.retain(|task| !task.is_finished());
-        let thread =
-            (tasks.len() < self.context.parallel.threads()).then(|| thread::Builder::new().spawn(task));
+        let thread = (tasks.len() < self.context.parallel.threads())
+            .then(|| thread::Builder::new().stack_size(STACK_BYTES).spawn(task));
         if let Some(Ok(thread)) = thread {
             return tasks.push(thread);
         }
@@ -118,8 +131,7 @@ services! {
     }
 
     fn user_data(args: abi::UserDataArgs) {
-        let all = invocation(args.context)?.context.user_data.and_then(|data| data.downcast_ref());
-        all.unwrap_or(&UserData::default()).get(*args.id).map(|data| args.data = data)
+        invocation(args.context)?.with_user_data(|all| all.get(*args.id)).map(|data| args.data = data)
     }
 
     fn set_state(args: abi::StateArgs) {
@@ -188,14 +200,16 @@ services! {
     }
 
     fn options(args: Query<*const abi::Attributes>) {
-        const NONE: &abi::Attributes = &abi::Attributes {
-            header: Header::of::<abi::Attributes>(),
-            count: 0,
-            kinds: null(),
-            names: null(),
-            values: null(),
+        let call = invocation(args.context)?;
+        args.answer = &call.options.get_or_init(|| call.with_user_data(|data| Dictionary::new(&data.options))).raw;
+        Ok(())
+    }
+
+    fn place(args: Query<[i32; 4]>) {
+        let Invocation { context: run, is_running: true, .. } = invocation(args.context)? else {
+            return Err(Error::new(ErrorKind::FailedPrecondition, "a handler has no device while it is instantiated"));
         };
-        args.answer = NONE;
+        args.answer = [run.replica, run.partition, run.replicas, run.partitions].map(|number| number as i32);
         Ok(())
     }
 }
@@ -255,4 +269,5 @@ pub(super) static API: Api = Api {
     device,
     find_extension,
     options,
+    place,
 };

@@ -1,7 +1,7 @@
 //! Foreign objects, and the numbers of their types.
 
 use super::Deleter;
-use crate::lock;
+use crate::{Attributes, lock};
 use phlox_shape::{Error, ErrorKind, Result, ensure};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -67,10 +67,13 @@ impl Drop for State {
     }
 }
 
-/// Foreign objects that an execution lends to its handlers, by the numbers of their types. Pass it as the
-/// execution's [`user_data`](crate::Context::user_data).
+/// What an execution lends to its handlers: foreign objects, by the numbers of their types, and options. Pass it as
+/// the execution's [`user_data`](crate::Context::user_data).
 #[derive(Clone, Debug, Default)]
-pub struct UserData(BTreeMap<i64, *mut c_void>);
+pub struct UserData {
+    objects: BTreeMap<i64, *mut c_void>,
+    pub(super) options: Attributes,
+}
 
 // SAFETY: the promise of `insert`.
 unsafe impl Send for UserData {}
@@ -83,14 +86,19 @@ impl UserData {
     /// # Safety
     /// `object` has the type `id`, can be used on any thread, and outlives each execution that gets it.
     pub unsafe fn insert(&mut self, id: i64, object: *mut c_void) -> Result<()> {
-        ensure!(!self.0.contains_key(&id), "there is already user data of type {id}");
-        self.0.insert(id, object);
+        ensure!(!self.objects.contains_key(&id), "there is already user data of type {id}");
+        self.objects.insert(id, object);
         Ok(())
+    }
+
+    /// Sets the options of the execution, which a handler reads as `ffi::CustomOptions`.
+    pub fn set_options(&mut self, options: Attributes) {
+        self.options = options;
     }
 
     /// The object of one type.
     pub fn get(&self, id: i64) -> Result<*mut c_void> {
-        self.0
+        self.objects
             .get(&id)
             .copied()
             .ok_or_else(|| unknown(format!("the execution has no user data of type {id}")))
@@ -98,6 +106,6 @@ impl UserData {
 
     /// Each type's number and object.
     pub fn iter(&self) -> impl Iterator<Item = (i64, *mut c_void)> {
-        self.0.iter().map(|(&id, &object)| (id, object))
+        self.objects.iter().map(|(&id, &object)| (id, object))
     }
 }

@@ -123,6 +123,7 @@ impl Task {
             .as_deref()
             .ok_or_else(|| Error::invalid("the execution was given no host channels"))?;
         let panicked = |_| Err(Error::new(ErrorKind::Unknown, "the host's end of the channel panicked"));
+        let _mode = phlox_kernels::FloatMode::enter(true);
         catch_unwind(AssertUnwindSafe(|| work(channels))).unwrap_or_else(panicked)
     }
 
@@ -175,6 +176,7 @@ impl Task {
             (self.device.id(), self.place / partitions, self.place % partitions);
         (context.run_id, context.stop, context.user_data) =
             (self.run_id, Some(stop), self.options.user_data.as_deref());
+        (context.replicas, context.partitions) = (self.executable.replicas(), partitions);
         context.parallel = &threads;
         // SAFETY: the site has the op's shapes, and the executor lends the op its arrays until it returns.
         let mut call = unsafe { Call::new(site, request.operands, request.results, context) };

@@ -1,4 +1,4 @@
-//! XLA's foreign function interface, version 0.5: how a host calls a custom call's handler, and the services
+//! XLA's foreign function interface, version 0.6: how a host calls a custom call's handler, and the services
 //! that the handler can ask of the host.
 
 mod frame;
@@ -52,7 +52,7 @@ pub struct Version {
 
 impl Version {
     /// The version that these declarations follow.
-    pub const CURRENT: Self = Self { header: Header::of::<Self>(), major: 0, minor: 5 };
+    pub const CURRENT: Self = Self { header: Header::of::<Self>(), major: 0, minor: 6 };
 }
 
 /// A handler's description of itself.
@@ -97,7 +97,7 @@ mod tests {
         );
         assert_eq!(
             [offset_of!(Api, create_error), offset_of!(Api, create_future), size_of::<Api>()],
-            [48, 152, 208]
+            [48, 152, 216]
         );
         assert_eq!(
             [size_of::<Buffer>(), offset_of!(Metadata, state_type), offset_of!(StateArgs, state)],

@@ -59,6 +59,8 @@ pub struct Api {
     pub find_extension: Service<FindExtensionArgs>,
     /// The settings of the execution, as against those of the call.
     pub options: Service<Query<*const Attributes>>,
+    /// The device's replica and partition, and then the number of each.
+    pub place: Service<Query<[i32; 4]>>,
 }
 
 // SAFETY: a table is never written, and its services can be called from any thread.
