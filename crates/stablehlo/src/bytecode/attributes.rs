@@ -3,7 +3,7 @@
 use super::{Cursor, Entry, Tables};
 use crate::attribute::{Attribute, Tensor};
 use crate::tree::Location;
-use phlox_shape::{Array, Result};
+use phlox_shape::{Array, MAX_RANK, Result, ensure};
 use std::rc::Rc;
 
 fn case(c: &mut Cursor, names: &[&str]) -> Result<Attribute> {
@@ -16,6 +16,30 @@ fn integer(c: &mut Cursor) -> Result<Attribute> {
 
 fn integers(c: &mut Cursor) -> Result<Attribute> {
     c.list(Cursor::signed).map(Attribute::integers)
+}
+
+/// The text of a rule, less the kinds of its factors. Each array is a list of dimensions, and each of those of factors.
+fn sharding_rule(sizes: &[i64], operands: &Attribute, results: &Attribute) -> Result<String> {
+    let name = |factor: usize| match factor {
+        ..=17 => char::from(b'i' + factor as u8).to_string(),
+        _ => format!("z_{}", factor - 17),
+    };
+    let list = |items: &Attribute, text: &dyn Fn(&Attribute) -> Result<String>| {
+        items.to::<&[Attribute]>()?.iter().map(text).collect::<Result<Vec<_>>>().map(|all| all.join(", "))
+    };
+    let dim = |dim: &Attribute| {
+        let factors: Vec<usize> = dim.to()?;
+        ensure!(factors.len() <= MAX_RANK, "a dimension has more than {MAX_RANK} factors");
+        Ok(factors.into_iter().map(name).collect())
+    };
+    let array = |dims: &Attribute| {
+        ensure!(dims.to::<&[Attribute]>()?.len() <= MAX_RANK, "an array has more than {MAX_RANK} dimensions");
+        list(dims, &dim).map(|dims| format!("[{dims}]"))
+    };
+    let sizes =
+        Vec::from_iter(sizes.iter().enumerate().map(|(factor, size)| format!("{}={size}", name(factor))));
+    let (operands, results, sizes) = (list(operands, &array)?, list(results, &array)?, sizes.join(", "));
+    Ok(format!("#sdy.op_sharding_rule<({operands})->({results}) {{{sizes}}}>"))
 }
 
 impl<'a> Tables<'a> {
@@ -147,6 +171,9 @@ impl<'a> Tables<'a> {
                 let (name, factor) = (name(c)?, self.optional_attribute(c)?);
                 Attribute::fields([("name", name)].into_iter().chain(factor.map(|factor| ("factor", factor))))
             }
+            8 => integers(c)?,
+            9 => self.list(c)?,
+            10 => Attribute::string(sharding_rule(&c.list(Cursor::signed)?, &self.list(c)?, &self.list(c)?)?),
             5 => Attribute::fields([("axes", self.list(c)?), ("open", Attribute::boolean(c.byte()? == 0))]),
             code @ (6 | 15 | 17) => {
                 let always =

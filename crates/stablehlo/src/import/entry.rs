@@ -4,11 +4,13 @@ use super::scope::{Scope, info, pack};
 use super::sharding::{Annotation, constrain};
 use super::{Importer, body};
 use crate::attribute::{Attribute, Dictionary};
-use crate::tree::Operation;
+use crate::tree::{Operation, Region, ValueId};
 use crate::{PARAMETER_MEMORY_KINDS, RESULT_MEMORY_KINDS};
 use phlox_hlo::{Alias, Info, Instruction, Module, Op, ParameterPath, Value};
 use phlox_shape::{Error, Layout, Result, Shape, Sharding, ensure};
 use std::sync::Arc;
+
+const LAYOUT_MODE: &str = "mhlo.layout_mode";
 
 /// One dictionary for each of `count` arguments or results.
 fn annotations<'a>(main: &'a Operation, name: &str, count: usize) -> Result<Vec<Dictionary<'a>>> {
@@ -17,9 +19,9 @@ fn annotations<'a>(main: &'a Operation, name: &str, count: usize) -> Result<Vec<
     (0..count).map(|i| given.get(i).map_or(Ok(Dictionary::default()), Attribute::to)).collect()
 }
 
-/// `shape` in the layout that the annotations ask for. Where the choice is ours it is row-major.
+/// `shape` in the layout that the annotations ask for. By default it is row-major.
 fn laid_out(shape: &Shape, annotations: Dictionary) -> Result<Shape> {
-    let mode: &str = annotations.or_default("mhlo.layout_mode")?;
+    let mode: &str = annotations.or_default(LAYOUT_MODE)?;
     let (Shape::Array(array), false) = (shape, matches!(mode, "" | "default" | "auto")) else {
         return Ok(shape.without_layout());
     };
@@ -33,6 +35,20 @@ fn laid_out(shape: &Shape, annotations: Dictionary) -> Result<Shape> {
     let order = order.ok_or_else(|| Error::unimplemented(format!("the layout {mode} is not supported")))?;
     let array = array.clone().with_layout(Layout::new(order));
     array.validate().map(|()| array.into())
+}
+
+/// The layout in which a value costs nothing to give: for a transpose, the one that leaves its elements where they are.
+fn natural_layout(scope: &Scope, region: &Region, value: ValueId) -> Result<Layout> {
+    let (mut value, mut places) = (value, Vec::from_iter(0..scope.shape(value)?.as_array()?.rank()));
+    for operation in region.operations.iter().rev() {
+        if *operation.name == *"stablehlo.transpose" && operation.results.contains(&value) {
+            let permutation: Vec<usize> = operation.attributes().get("permutation")?;
+            places.iter_mut().for_each(|place| *place = permutation[*place]);
+            value = operation.operands[0];
+        }
+    }
+    let source = scope.value(value)?.shape().as_array()?.layout().minor_to_major;
+    Ok(Layout::new(Vec::from_iter(source.iter().filter_map(|d| places.iter().position(|place| place == d)))))
 }
 
 /// The sharding of an argument or a result. If the compiler has a say in it, what is known goes on the value.
@@ -72,8 +88,15 @@ pub(super) fn import(importer: &Importer, main: &Operation) -> Result<Module> {
     let mut results = scope.region(region, parameters)?;
     let (outputs, mut shardings) =
         (annotations(main, "res_attrs", results.len()).map_err(place)?, Vec::new());
-    for (result, &annotations) in results.iter_mut().zip(&outputs) {
-        let shape = laid_out(&result.shape(), annotations).map_err(place)?;
+    let returned = region.operations.last().into_iter().flat_map(|last| &last.operands);
+    for ((result, &id), &annotations) in results.iter_mut().zip(returned).zip(&outputs) {
+        let shape =
+            match (laid_out(&result.shape(), annotations).map_err(place)?, annotations.get(LAYOUT_MODE)) {
+                (Shape::Array(array), Ok("auto")) => {
+                    array.with_layout(natural_layout(&scope, region, id)?).into()
+                }
+                (shape, _) => shape,
+            };
         let (value, sharding) = sharded(*result, importer.annotation(annotations).map_err(place)?);
         *result = if shape == value.shape() {
             value

@@ -98,6 +98,11 @@ impl<'a, 'b> Scope<'a, 'b> {
     fn operation(&self, operation: &Operation) -> Result<()> {
         let (attributes, mut info) = (operation.attributes(), info(&operation.location));
         info.frontend_attributes.extend(frontend_attributes(attributes)?);
+        if self.importer.partitions > 1
+            && let Ok(rule) = attributes.get::<&str>("sdy.sharding_rule")
+        {
+            info.frontend_attributes.insert("xla.sdy.sharding_rule".into(), rule.into());
+        }
         info.sharding = self.importer.owner(operation)?;
         self.b.set_info(Arc::new(info));
         let site =

@@ -41,6 +41,11 @@ impl Parser<'_> {
                 let shardings = self.list("[", "]", Self::sharding)?;
                 self.expect(">").map(|()| Attribute::List(shardings.into()))
             }
+            "sdy.op_sharding_rule" if self.sees("<") => {
+                let start = self.at;
+                self.skip_brackets()?;
+                Ok(Attribute::string(format!("#sdy.op_sharding_rule{}", &self.text[start..self.at])))
+            }
             _ if self.sees("<") => self.skip_brackets().map(|()| Attribute::Opaque),
             _ => Ok(Attribute::Opaque),
         }
