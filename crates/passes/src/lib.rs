@@ -80,6 +80,8 @@ mod sweep;
 #[doc(hidden)]
 pub mod thread;
 
+#[doc(hidden)]
+pub use partition::custom;
 pub use partition::{Partitioned, choose_shardings, partition};
 
 use phlox_hlo::Module;

@@ -13,6 +13,7 @@ pub(super) type SlotId = usize;
 pub(super) type Slots = SmallVec<[SlotId; 1]>;
 
 /// Where an array is best kept. A loop's state is one slot in the loop, its condition and its body.
+#[derive(Clone)]
 pub(super) struct Slot {
     pub shape: Shape,
     pub placement: Placement,

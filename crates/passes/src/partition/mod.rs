@@ -3,9 +3,12 @@
 //! `marks` makes the shardings into ops, and the usual sweep inlines all calls. `flow` ties the arrays together by the
 //! table in `rules`, and `propagate` finds a placement for each. `emit` then rebuilds each op: `choose` splits its
 //! work, `reshard` brings its operands into place, and `local` and `indexing` write one device's share.
+//! Before all that, `custom` lets a caller write the share of its own calls.
 
 mod choose;
 mod combine;
+pub mod custom;
+mod declared;
 mod emit;
 mod flow;
 mod indexing;

@@ -1,6 +1,7 @@
 //! Works out a placement for every array from the few that have shardings.
 
 use super::flow::{Cause, Flow, Passing, Site, SlotId};
+use super::placement::Placement;
 use super::split::Split;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -44,6 +45,17 @@ impl Flow {
                 }
             }
         }
+    }
+
+    /// The placement of each of a site's arrays. One that can be made in any gets what the others suggest.
+    pub fn placements(&mut self, site: usize) -> Vec<Placement> {
+        let slots = self.sites[site].slots.clone();
+        let before: Vec<_> = slots.iter().map(|&slot| self.slots[slot].clone()).collect();
+        slots.iter().for_each(|&slot| self.slots[slot].is_free = false);
+        self.visit(site, false);
+        let placements = slots.iter().map(|&slot| self.slots[slot].placement.clone()).collect();
+        slots.into_iter().zip(before).for_each(|(slot, before)| self.slots[slot] = before);
+        placements
     }
 
     /// Settles which devices may hold different arrays in each slot.

@@ -86,7 +86,7 @@ impl Rule {
     }
 
     /// Adds a factor that is all of its dimensions.
-    fn whole(
+    pub fn whole(
         &mut self,
         kind: Kind,
         operands: impl IntoIterator<Item = (usize, usize)>,
@@ -157,23 +157,7 @@ impl Rule {
             (_, Some(Role::Constraint)) => return Self::identity(x[0].dims()),
             (_, Some(Role::Enter(counts))) => rule.boundary(counts, 0, x[0].dims()),
             (_, Some(Role::Leave(counts))) => rule.boundary(counts, 1, dims(shape)),
-            // JAX's calls of LAPACK say how many leading dimensions are a batch.
-            (Op::CustomCall(call), _) if call.target.starts_with("lapack_") => {
-                let count = instruction
-                    .info
-                    .frontend_attributes
-                    .get("num_batch_dims")
-                    .and_then(|count| count.parse().ok());
-                for d in 0..count.unwrap_or(0).min(x.first().map_or(0, |x| x.rank())) {
-                    if rule
-                        .arrays
-                        .iter()
-                        .all(|dims| dims.get(d).is_some_and(|dim| dim.size == x[0].dims()[d]))
-                    {
-                        rule.whole(Kind::Parallel, (0..x.len()).map(|k| (k, d)), Some(d));
-                    }
-                }
-            }
+            (Op::CustomCall(_), _) => rule.declare(&instruction.info),
             (Op::Reshape, _) => rule.reshape(x[0].dims(), dims(shape)),
             (Op::Collective(collective), _) if collective.kind != CollectiveKind::RaggedAllToAll => {
                 let others = (0..x[0].rank()).filter(|&d| collective.dim() != Some(d));
