@@ -51,7 +51,7 @@ pub trait Handle<Raw>: Sized {
 }
 
 /// Runs `work`, and turns its error or its panic into the API's.
-fn guarded(work: impl FnOnce() -> Result<()>) -> *mut abi::Error {
+pub fn guarded(work: impl FnOnce() -> Result<()>) -> *mut abi::Error {
     outcome(catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let message =
             panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
@@ -148,7 +148,19 @@ pub unsafe fn take_failure(error: *mut abi::Error) -> Result<()> {
 
 impl Fallback for Failure {
     fn unimplemented(name: &'static str) -> *mut abi::Error {
-        outcome(Err(Error::unimplemented(format!("Phlox does not offer the PJRT function `{name}`"))))
+        let feature = match name {
+            _ if name == "compile" || name.contains("topology") => {
+                ", so it cannot compile for a topology (`jax.experimental.topologies`). Compile for its devices, of \
+                 which `jax_num_cpu_devices` gives any number, or use `jax.export`"
+            }
+            _ if name.contains("transfer_manager") || name.contains("async_host_to_device") => {
+                ", so it cannot receive an array in parts (`jax.experimental.transfer`). Use `jax.device_put`"
+            }
+            _ => "",
+        };
+        outcome(Err(Error::unimplemented(format!(
+            "Phlox does not offer the PJRT function `{name}`{feature}"
+        ))))
     }
 }
 

@@ -7,7 +7,10 @@ use phlox_pjrt_abi::pjrt::{Bytes, Span};
 use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 
-const TARGETS: [&str; 2] = ["xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback"];
+const TARGETS: [&str; 3] =
+    ["xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback", IN_PLACE];
+/// The function fills the results itself.
+const IN_PLACE: &str = "xla_buffer_python_cpu_callback";
 
 /// What jaxlib attaches to an execution.
 #[repr(C)]
@@ -33,6 +36,7 @@ pub struct Request {
     results: Span<Array>,
     /// Ends the call, with the text of an exception or with none.
     finish: unsafe extern "C" fn(*mut Request, *const u8, usize),
+    is_in_place: bool,
     outcome: *mut Option<Result<()>>,
 }
 
@@ -89,6 +93,7 @@ fn run(runner: Runner, index: u32, call: &Call) -> Result<()> {
             operands: operands[..].into(),
             results: results[..].into(),
             finish,
+            is_in_place: site.target() == IN_PLACE,
             outcome: &mut outcome,
         });
     }
@@ -105,6 +110,11 @@ fn load(site: &Site) -> Result<Arc<dyn Handler>> {
     Ok(Arc::new(move |call: &mut Call| run(runner, index, call)))
 }
 
+/// Whether this is a Python process with the package in it.
+pub fn has_python() -> bool {
+    RUNNER.get().is_some()
+}
+
 pub fn register(registry: &Registry) {
     TARGETS.into_iter().for_each(|name| registry.register(name, load));
 }
@@ -112,6 +122,5 @@ pub fn register(registry: &Registry) {
 /// Whether a module calls back into Python.
 pub fn is_in(module: &Module) -> bool {
     let mut instructions = module.ids().flat_map(|id| module[id].iter());
-    instructions
-        .any(|(_, i)| matches!(&i.op, Op::CustomCall(call) if call.target.ends_with("_python_cpu_callback")))
+    instructions.any(|(_, i)| matches!(&i.op, Op::CustomCall(call) if TARGETS.contains(&&*call.target)))
 }

@@ -3,7 +3,7 @@
 use crate::boundary::Handle;
 use crate::client::Client;
 use crate::executable::Executable;
-use crate::{fork, settings};
+use crate::{fork, interrupt, partitioner, settings, xla_options};
 use phlox_client::hlo::{Module, Snapshot};
 use phlox_client::shape::{DeviceAssignment, Error, Result, Shape, Sharding, ensure};
 use phlox_client::{CompileOptions, SavedExecutable, stablehlo};
@@ -53,8 +53,9 @@ fn read_options(mut options: CompileOptions, proto: CompileOptionsProto) -> Resu
             Some(proto.argument_layouts.iter().map(Shape::try_from).collect::<Result<_>>()?);
     }
     options.result_layout = build.result_layout.as_ref().map(Shape::try_from).transpose()?;
-    // XLA's own flags tune a compiler that is not here.
-    for (name, value) in proto.env_option_overrides.iter().filter(|(name, _)| !name.starts_with("xla_")) {
+    xla_options::apply(&mut options, &build.debug_options)?;
+    // Phlox's own names have the last word.
+    for (name, value) in proto.env_option_overrides.iter().rev() {
         let text = match &value.value {
             Some(Value::StringField(text)) => text.clone(),
             Some(Value::BoolField(flag)) => flag.to_string(),
@@ -62,12 +63,12 @@ fn read_options(mut options: CompileOptions, proto: CompileOptionsProto) -> Resu
             Some(Value::DoubleField(number)) => number.to_string(),
             _ => String::new(),
         };
-        let set =
-            name.strip_prefix("phlox_").map(|ours| settings::set_compile_option(&mut options, ours, &text));
-        ensure!(
-            set.unwrap_or(Ok(false)).map_err(|error| error.at(name))?,
-            "No such compile option: '{name}'"
-        );
+        let is_known = match name.split_once('_') {
+            Some(("phlox", ours)) => settings::set_compile_option(&mut options, ours, &text),
+            Some(("xla", _)) => xla_options::set(&mut options, name, &text).map(|()| true),
+            _ => Ok(false),
+        };
+        ensure!(is_known.map_err(|error| error.at(name))?, "No such compile option: '{name}'");
     }
     Ok(options)
 }
@@ -121,7 +122,11 @@ fn compile(client: &'static Client, a: &mut Compile) -> Result<()> {
         open_shardings(&mut module, build, format != "mlir");
     }
     let options = read_options(client.settings.compile.clone(), options)?;
-    a.loaded = Executable::new(client, client.client.compile(&module, &options)?)?.give();
+    module.partitions = options.partitions.unwrap_or(module.partitions);
+    partitioner::replace_calls(&mut module)?;
+    let inner = client.client.clone();
+    let compiled = interrupt::watching(move |cancel| inner.compile_cancellable(&module, &options, cancel))?;
+    a.loaded = Executable::new(client, compiled)?.give();
     Ok(())
 }
 
@@ -134,7 +139,8 @@ fn deserialize(client: &'static Client, a: &mut Deserialize) -> Result<()> {
     if let Some(assignment) = read_options(CompileOptions::default(), decode(options)?)?.assignment {
         saved = saved.with_assignment(assignment)?;
     }
-    a.loaded = Executable::new(client, client.client.load(&saved)?)?.give();
+    let inner = client.client.clone();
+    a.loaded = Executable::new(client, interrupt::watching(move |_| inner.load(&saved))?)?.give();
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use crate::buffer::Buffer;
 use crate::device::Device;
 use crate::executable::Executable;
 use crate::ffi::Context;
-use crate::fork;
+use crate::{fork, profiler, values};
 use phlox_client::shape::{Error, Result, ensure};
 use phlox_client::{Argument, Dispatch, Donation, ExecuteOptions, Execution};
 use phlox_pjrt_abi::pjrt::executable::{Execute, Options};
@@ -42,17 +42,27 @@ unsafe fn arguments<'a>(
 
 fn options(loaded: &Executable, given: &Options, is_whole: bool) -> Result<ExecuteOptions> {
     if given.sends + given.recvs > 0 {
-        return Err(Error::unimplemented("the plugin has no callbacks for `send` and `recv`"));
+        return Err(Error::unimplemented(
+            "the plugin has no callbacks for `send` and `recv`. Use a custom call, such as `jax.experimental.io_callback`",
+        ));
     }
     let mut options = ExecuteOptions::default();
     // A launch on all local devices needs no id to find its run. JAX derives its ids from the fingerprint, so they
     // differ between processes on different CPUs.
     let is_needless = is_whole && loaded.client.settings.nodes > 1;
     options.launch_id = Some(given.launch_id as u32).filter(|&id| id != 0 && !is_needless);
-    if !given.context.is_null() {
+    if !given.context.is_null() || given.custom.count > 0 {
         // SAFETY: the contract.
-        options.user_data = Some(Arc::new(unsafe { Context::get(given.context) }?.user_data().clone()));
+        let data = unsafe {
+            let mut data = Context::get(given.context).map(|it| it.user_data().clone()).unwrap_or_default();
+            data.set_options(
+                given.custom.get().iter().map(|it| values::for_handlers(it)).collect::<Result<_>>()?,
+            );
+            data
+        };
+        options.user_data = Some(Arc::new(data));
     }
+    options.observer = profiler::observer(&loaded.executable);
     // As on XLA's own client. Python could otherwise be called while it shuts down.
     if loaded.calls_python {
         options.dispatch = Dispatch::Inline;

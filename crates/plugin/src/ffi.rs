@@ -1,17 +1,17 @@
 //! Registration of FFI handlers and their types, and the user data of an execution.
 
 use crate::boundary::{Handle, offer, succeeds};
-use phlox_client::calls::Registry;
 use phlox_client::calls::ffi::{Deleter, Foreign, Function, UserData, register_type};
+use phlox_client::calls::{Registry, Site};
 use phlox_client::shape::{Error, Result};
 use phlox_pjrt_abi::pjrt::extension::{Ffi, RegisterHandler, RegisterType};
 use phlox_pjrt_abi::pjrt::{self as abi, Bytes, Extension};
 use std::ffi::c_void;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 /// Handlers are registered with the plugin, and serve all of its clients.
 pub fn registry() -> &'static Registry {
-    static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::new);
+    static REGISTRY: LazyLock<Registry> = LazyLock::new(|| Registry::new().checking_late());
     &REGISTRY
 }
 
@@ -22,7 +22,7 @@ impl Handle<abi::Context> for Context {}
 
 impl Context {
     pub fn user_data(&self) -> MutexGuard<'_, UserData> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.0)
     }
 }
 
@@ -55,6 +55,24 @@ unsafe fn register(name: Bytes, [instantiate, prepare, initialize, execute]: Sta
 pub unsafe extern "C" fn phlox_register_handler(name: *const u8, length: usize, stages: &Stages) -> bool {
     // SAFETY: the caller's promise.
     succeeds(|| unsafe { register(Bytes { start: name, count: length }, *stages) })
+}
+
+/// Binds a name to a refusal, since its handler is untyped. It returns whether that succeeded.
+///
+/// # Safety
+/// `name` has `length` bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn phlox_refuse_untyped_handler(name: *const u8, length: usize) -> bool {
+    const ADVICE: &str = "it was registered with `api_version=0`, and Phlox has no untyped custom calls. Define it \
+        with XLA_FFI_DEFINE_HANDLER_SYMBOL for `jax.ffi.register_ffi_target`, or call it through `jax.pure_callback`";
+    // SAFETY: the caller's promise.
+    let name = String::from_utf8_lossy(unsafe { Bytes { start: name, count: length }.get() });
+    succeeds(|| {
+        if !registry().contains(&name) {
+            registry().register(name, |_: &Site| Err(Error::unimplemented(ADVICE)));
+        }
+        Ok(())
+    })
 }
 
 /// Declares a type of state under a number that the framework has given it. It returns whether that succeeded.

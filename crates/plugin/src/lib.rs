@@ -16,15 +16,25 @@ mod executable;
 mod execute;
 mod ffi;
 mod fork;
+mod interrupt;
 mod layout;
+mod partitioner;
+mod profiler;
 mod settings;
 mod store;
+mod trace;
 mod values;
+mod xla_options;
 
 use boundary::{Shared, offer};
 use phlox_client::stablehlo::{NEWEST_VERSION, OLDEST_VERSION};
 use phlox_pjrt_abi::pjrt::{Api, Extension, NamedValue, extension::Kind};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+/// No lock here guards a value that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// The plugin's table of functions.
 #[unsafe(export_name = "GetPjrtApi")]
@@ -48,6 +58,8 @@ fn table() -> Api {
     extend(&mut api, Kind::LAYOUTS, layout::extension);
     extend(&mut api, Kind::SHARDINGS, executable::shardings);
     extend(&mut api, Kind::FFI, ffi::extension);
+    extend(&mut api, Kind::PARTITIONER, partitioner::extension);
+    extend(&mut api, Kind::PROFILER, profiler::extension);
     api
 }
 

@@ -24,7 +24,7 @@ fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T> {
     text.parse().map_err(|error| Error::invalid(format!("cannot read `{text}`: {error}")))
 }
 
-fn flag(text: &str) -> Result<bool> {
+pub fn flag(text: &str) -> Result<bool> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "true" => Ok(true),
         "0" | "false" => Ok(false),

@@ -1,7 +1,7 @@
 //! Named values. Those made here point into their arguments, which must outlive them.
 
-use phlox_client::Attribute;
-use phlox_client::shape::{Error, Result};
+use phlox_client::shape::{Array, Error, Result};
+use phlox_client::{Attribute, calls};
 use phlox_pjrt_abi::pjrt::{Growing, NamedValue, Span, Value, ValueKind};
 
 fn named(name: &str, kind: ValueKind, value: Value, count: usize) -> NamedValue {
@@ -46,5 +46,29 @@ pub unsafe fn read(option: &NamedValue) -> Result<(String, String)> {
             _ => return Err(Error::invalid(format!("the option `{name}` cannot be a list"))),
         };
         Ok((name, text))
+    }
+}
+
+/// An option of an execution, as an FFI handler is given it.
+///
+/// # Safety
+/// `option` is as the API describes it.
+pub unsafe fn for_handlers(option: &NamedValue) -> Result<(String, calls::Attribute)> {
+    use calls::Attribute::{self, Scalar};
+    let NamedValue { name, kind, value, count, .. } = *option;
+    // SAFETY: the caller's promise, and the kind says which field is in use.
+    unsafe {
+        let name = String::from_utf8_lossy(name.get()).into_owned();
+        let value = match kind {
+            ValueKind::TEXT => Attribute::String(Span { start: value.text, count }.get().to_vec()),
+            ValueKind::INTEGER => Scalar(Array::from_slice([], &[value.integer])?),
+            ValueKind::INTEGERS => {
+                Attribute::Array(Array::from_slice([count], Span { start: value.integers, count }.get())?)
+            }
+            ValueKind::FLOAT => Scalar(Array::from_slice([], &[value.float])?),
+            ValueKind::BOOLEAN => Scalar(Array::from_slice([], &[value.boolean != 0])?),
+            _ => return Err(Error::invalid(format!("the option `{name}` is of an unknown kind"))),
+        };
+        Ok((name, value))
     }
 }

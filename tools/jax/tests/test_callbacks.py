@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
+from jax.experimental.buffer_callback import ExecutionStage, buffer_callback
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -58,3 +59,27 @@ def test_a_callback_may_run_jax(script):
         print(nest(2)(jnp.ones((300, 300)) @ jnp.eye(300)).mean().round())
     """
     assert script(source) == "4.0"
+
+
+def test_a_callback_computes_with_denormals_and_the_program_without():
+    tiny = np.float32(1e-39)
+    y, z = jax.jit(lambda x: (y := jax.pure_callback(lambda x: np.asarray(x) * 2, x, x), y * 3))(tiny)
+    assert (np.asarray(y), np.asarray(z)) == (tiny * 2, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, jnp.float8_e5m2])
+def test_a_buffer_callback_fills_its_results(dtype):
+    kept = []
+
+    def fill(context, out, x):
+        assert (context.stage, out.writeable, x.writeable) == (ExecutionStage.EXECUTE, True, False)
+        assert not np.asarray(x).flags.writeable
+        through_dlpack = jnp.from_dlpack(x)
+        assert through_dlpack.dtype == dtype
+        np.asarray(out)[...] = np.asarray(through_dlpack).T
+        kept.append(out)
+
+    x = X.astype(dtype)
+    np.testing.assert_array_equal(jax.jit(buffer_callback(fill, x.T))(x), x.T, strict=True)
+    with pytest.raises(ValueError, match="only while its callback runs"):
+        np.asarray(kept[0])

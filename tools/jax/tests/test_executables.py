@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import serialize_executable
+from jax.experimental.layout import Format, Layout
 
 X = np.ones((8, 8), np.float32)
 
@@ -39,3 +40,27 @@ def test_compiler_options():
         jax.jit(lambda x: x + 1, compiler_options={"phlox_fast": True})(1)
     with pytest.raises(jax.errors.JaxRuntimeError, match="phlox_cpu: unknown CPU `z80`"):
         jax.jit(lambda x: x + 1, compiler_options={"phlox_cpu": "z80"})(1)
+
+
+def test_an_automatic_layout_makes_a_transpose_free():
+    x = jnp.arange(24.0).reshape(2, 3, 4)
+    y = jax.jit(lambda x: x.transpose(1, 2, 0), out_shardings=Format(Layout.AUTO))(x)
+    assert y.format.layout.major_to_minor == (2, 0, 1)
+    np.testing.assert_array_equal(y, np.asarray(x).transpose(1, 2, 0))
+
+
+def test_a_trace_shows_each_step_within_the_call(tmp_path):
+    @jax.jit
+    def traced(x):
+        return jnp.sort(x @ x)
+
+    x = jnp.ones((300, 300))
+    traced(x).block_until_ready()
+    with jax.profiler.trace(tmp_path), jax.profiler.TraceAnnotation("around"):
+        traced(x).block_until_ready()
+    profile = jax.profiler.ProfileData.from_file(str(next(tmp_path.glob("**/*.xplane.pb"))))
+    events = [event for plane in profile.planes for line in plane.lines for event in line.events]
+    around = next(event for event in events if event.name == "around")
+    steps = [event for event in events if dict(event.stats).get("hlo_module") == "jit_traced"]
+    assert {step.name.partition(".")[0] for step in steps} >= {"dot", "sort"}
+    assert all(around.start_ns <= step.start_ns <= step.end_ns <= around.end_ns for step in steps)

@@ -1,5 +1,6 @@
 """What depends on how the process starts."""
 
+import jax
 import pytest
 
 VERSIONS = "print([('phlox' in jax.devices(name)[0].client.platform_version) for name in {}])"
@@ -75,3 +76,75 @@ def test_a_forked_child_works_or_is_told_why_not(script):
         in_child(lambda: np.asarray(x).sum())
     """
     assert script(source).split() == ["6", "True", "10"]
+
+
+TRIPLED = "print(np.asarray(jax.jit(lambda x: x * 3, compiler_options={})(np.float32(1e-39))) > 0)"
+
+
+def test_xlas_option_for_denormals(script):
+    options = [{}, {"xla_cpu_ftz": False}, {"xla_cpu_ftz": False, "phlox_keep_denormals": False}]
+    assert script("\n".join(map(TRIPLED.format, options))).split() == ["False", "True", "False"]
+
+
+@pytest.mark.parametrize(
+    "variables", [{"JAX_CPU_FLUSH_SUBNORMALS": "0"}, {"XLA_FLAGS": "--xla_cpu_ftz=false"}]
+)
+def test_jaxs_settings_for_denormals(script, variables):
+    if not hasattr(jax.config, "jax_cpu_flush_subnormals"):
+        pytest.skip("jax 0.12.2 added them")
+    source = "\n".join(map(TRIPLED.format, [{}, {"xla_cpu_ftz": True}]))
+    assert script(source, **variables).split() == ["True", "False"]
+
+
+def test_xlas_cap_on_instructions(script):
+    source = """
+        for options in [{}, {"phlox_cpu": "baseline"}]:
+            compiled = jax.jit(jnp.exp).lower(np.ones(64)).compile(options)
+            print(compiled.runtime_executable().fingerprint.hex())
+    """
+    capped, baseline = script(source, XLA_FLAGS="--xla_cpu_max_isa=SSE4_2").split()
+    assert capped == baseline
+
+
+def test_a_jax_that_does_not_fit_matters_only_to_those_who_ask(script):
+    source = """
+        import sys
+        sys.modules["jax._src.custom_partitioning"] = None
+        vars(jax._src).pop("custom_partitioning", None)
+        sys.stderr = sys.stdout
+        try:
+            print(jnp.ones(2).sum(), "jax_phlox._backend" in sys.modules)
+        except RuntimeError as error:
+            print(error)
+    """
+    assert script(source, JAX_PLATFORMS="cpu") == "2.0 False"
+    assert "jax-phlox works with jax 0.10.2 to" in script(source)
+
+
+def test_a_signal_ends_a_compilation(script):
+    source = """
+        import os, signal, threading
+        from jax._src import compiler
+        def long(x):
+            for i in range(1000):
+                x = jnp.cumsum(jnp.sin(x) * i)[::-1] @ jnp.full((33, 33), i + x[0])
+            return x
+        def announce(*arguments, original=compiler.backend_compile_and_load):
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            return original(*arguments)
+        def is_compiling():
+            tasks = [f"/proc/self/task/{task}/comm" for task in os.listdir("/proc/self/task")]
+            return any(open(task).read().startswith("phlox-compile") for task in tasks)
+        def interrupt(*_):
+            raise KeyboardInterrupt(is_compiling())
+        lowered = jax.jit(long).lower(np.ones(33))
+        signal.signal(signal.SIGINT, interrupt)
+        original, compiler.backend_compile_and_load = compiler.backend_compile_and_load, announce
+        try:
+            lowered.compile()
+        except KeyboardInterrupt as error:
+            compiler.backend_compile_and_load = original
+            print(error, jnp.arange(4).sum(), flush=True)
+        os._exit(0)
+    """
+    assert script(source) == "True 6"

@@ -44,10 +44,12 @@ structs! {
     Places { loaded: *mut Loaded => places: Span<[i32; 2]> }
     /// Gives its `DeviceAssignmentProto`, or no bytes if it is portable.
     Assignment { loaded: *mut Loaded => bytes: Lent<u8> }
-    /// How to execute. `kept` numbers the arguments that must not be donated.
+    /// How to execute. `kept` numbers the arguments that must not be donated, and `custom` is for FFI handlers.
     Options {
         send_callbacks: *const c_void, recv_callbacks: *const c_void, sends: usize, recvs: usize,
-        launch_id: i32, kept: Span<i64>, context: *mut Context
+        launch_id: i32, kept: Span<i64>, context: *mut Context, call_location: *const u8, tasks: usize,
+        task_ids: *const i32, incarnation_ids: *const i64, multi_slice: *const c_void, row_major_callbacks: u8,
+        output_callbacks: Span<u8>, custom: Span<NamedValue>
     }
     /// Launches it. `arguments`, `results` and `done`, which may be null, have an entry for each device.
     /// If `device` is given, only that one runs.

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 
 cases! {
     /// What an entry in a list of extensions is.
-    Kind { LAYOUTS = 4, FFI = 5, SHARDINGS = 19 }
+    Kind { PROFILER = 1, PARTITIONER = 2, LAYOUTS = 4, FFI = 5, SHARDINGS = 19 }
 }
 
 structs! {

@@ -12,6 +12,8 @@ pub mod device;
 pub mod event;
 pub mod executable;
 pub mod extension;
+pub mod partitioner;
+pub mod profiler;
 mod table;
 
 pub use sized::Growing;

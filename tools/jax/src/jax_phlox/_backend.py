@@ -1,28 +1,22 @@
-"""Registers Phlox among JAX's backends."""
+"""Makes JAX's client for Phlox."""
 
+import ctypes
 import functools
 import os
 import re
 import threading
 from typing import Any
 
-from jax._src import compiler, config, distributed, xla_bridge
+from jax._src import compiler, distributed, xla_bridge
+from jax._src.lib import _profiler
 from jaxlib import xla_client
 
-from jax_phlox import _callbacks, _ffi, _library
-
-NAME = "phlox"
+from jax_phlox import _callbacks, _ffi, _library, _partitioning
 
 
-def register() -> None:
-    # JAX starts every registered backend when no platform is named, so only a program that names it gets it.
-    if NAME in _platforms():
-        xla_bridge.register_backend_factory(NAME, _make_client, fail_quietly=False)
-        _ffi.install()
-
-
-def _platforms() -> list[str]:
-    return (config.jax_platforms.value or "").split(",")
+def prepare() -> None:
+    """What must precede any backend's start."""
+    _ffi.install()
 
 
 def _device_count() -> int:
@@ -34,10 +28,30 @@ def _device_count() -> int:
 
 
 @functools.cache
-def _load() -> None:
-    xla_client.load_pjrt_plugin_dynamically(NAME, str(_library.path()))
+def _load(name: str) -> None:
+    api = xla_client.load_pjrt_plugin_dynamically(name, str(_library.path()))
+    _profiler.register_plugin_profiler(api)
+    _partitioning.install(api)
     _callbacks.install()
+    _watch_signals()
     os.register_at_fork(after_in_child=_refuse_to_compile)
+
+
+def _watch_signals() -> None:
+    """Lets Ctrl-C end a compilation."""
+    names = (
+        "PyGILState_Ensure",
+        "PyGILState_Release",
+        "PyErr_CheckSignals",
+        "PyErr_Fetch",
+        "PyErr_Restore",
+        "Py_AddPendingCall",
+    )
+    words = [
+        threading.main_thread().ident,
+        *(ctypes.cast(ctypes.pythonapi[n], ctypes.c_void_p) for n in names),
+    ]
+    _library.load().phlox_watch_signals((ctypes.c_void_p * len(words))(*words))
 
 
 def _refuse_to_compile() -> None:
@@ -45,7 +59,7 @@ def _refuse_to_compile() -> None:
     original = compiler.backend_compile_and_load
 
     def checked(backend: Any, *arguments: Any, **keywords: Any) -> Any:
-        if NAME in backend.platform_version:
+        if "phlox" in backend.platform_version:
             raise RuntimeError(
                 "Phlox cannot work in a process that was forked after it started. "
                 "Fork earlier, or use the start method `spawn` or `forkserver`"
@@ -69,16 +83,16 @@ def _leave_before_shutdown() -> None:
     distributed.shutdown = shutdown
 
 
-def _make_client() -> Any:
-    _load()
+def make_client(name: str, is_the_cpu: bool) -> Any:
+    _load(name)
     options = {
         "cpu_device_count": _device_count(),
         "asynchronous": xla_bridge._CPU_ENABLE_ASYNC_DISPATCH.value,
     }
-    client = xla_bridge.make_pjrt_c_api_client(NAME, options)
+    client = xla_bridge.make_pjrt_c_api_client(name, options)
     if distributed.global_state.client is not None:
         _leave_before_shutdown()
-    if "cpu" not in _platforms():
+    if is_the_cpu:
         # JAX asks for the backend "cpu" by name, in callbacks for one.
         xla_bridge._backends["cpu"] = client
     return client

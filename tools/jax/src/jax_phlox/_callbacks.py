@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from jax_phlox import _library
+from jax_phlox import _buffers, _library
 
 
 class _Array(ctypes.Structure):
@@ -30,6 +30,7 @@ class _Request(ctypes.Structure):
         ("results", ctypes.POINTER(_Array)),
         ("result_count", ctypes.c_size_t),
         ("finish", ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t)),
+        ("is_in_place", ctypes.c_bool),
     )
 
 
@@ -62,14 +63,28 @@ def _argument(array: _Array) -> np.ndarray[Any, Any] | None:
     return copy
 
 
+def _call(function: Any, operands: list[_Array], results: list[_Array]) -> None:
+    for result, value in zip(results, function(*map(_argument, operands)), strict=True):
+        if (view := _view(result)) is not None:
+            view[...] = value
+
+
+def _call_in_place(function: Any, operands: list[_Array], results: list[_Array]) -> None:
+    views = [(_view(array), False) for array in operands] + [(_view(array), True) for array in results]
+    buffers = [_buffers.Buffer(view, writeable) for view, writeable in views if view is not None]
+    try:
+        function(_buffers.Context(), *buffers)
+    finally:
+        for buffer in buffers:
+            buffer.release()
+
+
 def _run(address: int) -> None:
     request = _Request.from_address(address)
     failure = b""
     try:
-        values = request.callable(*map(_argument, request.operands[: request.operand_count]))
-        for result, value in zip(request.results[: request.result_count], values, strict=True):
-            if (view := _view(result)) is not None:
-                view[...] = value
+        operands, results = request.operands[: request.operand_count], request.results[: request.result_count]
+        (_call_in_place if request.is_in_place else _call)(request.callable, operands, results)
     except BaseException:  # noqa: BLE001  It cannot cross into C, so its text fails the execution.
         failure = traceback.format_exc().encode(errors="replace")
     request.finish(address, failure, len(failure))

@@ -20,7 +20,8 @@ class _TypeInfo(ctypes.Structure):
     _fields_ = (("size", ctypes.c_size_t), ("extensions", ctypes.c_void_p), ("deleter", ctypes.c_void_p))
 
 
-def _address(capsule: Any) -> int:
+def address(capsule: Any) -> int:
+    """What a capsule points at."""
     return 0 if capsule is None else int(_capsule_pointer(capsule, _capsule_name(capsule)))
 
 
@@ -36,15 +37,17 @@ def _register_handler(name: str, fn: Any, platform: str, /, api_version: int = 0
     _jax.register_custom_call_target(name, fn, platform, api_version, traits)
     if api_version == _TYPED_FFI:
         stages = fn if isinstance(fn, dict) else {"execute": fn}
-        addresses = (ctypes.c_void_p * len(_STAGES))(*(_address(stages.get(stage)) for stage in _STAGES))
+        addresses = (ctypes.c_void_p * len(_STAGES))(*(address(stages.get(stage)) for stage in _STAGES))
         _register("phlox_register_handler", name, addresses)
+    else:
+        _register("phlox_refuse_untyped_handler", name)
 
 
 def _register_type(name: str, capsules: Any, /) -> None:
     # jaxlib writes the type's number into the handler's library, so Phlox must use the same.
     _jax.register_custom_type(name, capsules)
-    number, info = ctypes.c_int64.from_address(_address(capsules["type_id"])), capsules.get("type_info")
-    deleter = _TypeInfo.from_address(_address(info)).deleter if info else None
+    number, info = ctypes.c_int64.from_address(address(capsules["type_id"])), capsules.get("type_info")
+    deleter = _TypeInfo.from_address(address(info)).deleter if info else None
     _register("phlox_register_type", name, number, ctypes.c_void_p(deleter))
 
 
