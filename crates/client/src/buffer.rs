@@ -1,17 +1,15 @@
 //! An array on a device, and who may use it.
 
-use crate::plugin::{Pin, PluginBuffer, lacks};
+use crate::backend::Private;
 use crate::storage::{Contents, Reading, Value};
 use crate::{Device, Event, lock};
 use phlox_shape::{ArrayShape, Error, Result, ensure};
 use std::mem::replace;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 enum State {
     Live(Contents),
-    /// Live, and a plugin keeps track of its uses.
-    InPlugin(Arc<PluginBuffer>),
     /// A launch has taken the contents, and gives them back if it fails.
     Claimed,
     Donated,
@@ -37,36 +35,24 @@ pub(crate) struct Claim<'a> {
 
 /// Keeps a buffer's memory alive and unchanged, whatever happens to the buffer. Donating it then makes a copy.
 pub struct ExternalReference {
-    held: Held,
+    address: AtomicPtr<u8>,
+    _hold: Box<Private>,
+    pin: Pin,
+    device: Device,
     bounds: ArrayShape,
 }
 
-enum Held {
-    Cpu(Value),
-    Plugin(Pin),
-}
+/// A value that no donor writes over.
+struct Pin(Value);
 
 impl State {
-    /// Why it is not what the caller wants.
-    fn refusal(&self) -> Error {
-        match self {
-            Self::Live(_) | Self::InPlugin(_) => {
-                Error::internal("a buffer has reached the wrong kind of client")
-            }
-            Self::Claimed => Error::invalid("the buffer is being donated, so it cannot be used again"),
-            Self::Donated => {
-                Error::invalid("the buffer has been deleted or donated: an execution consumed it")
-            }
-            Self::Deleted => Error::invalid("the buffer has been deleted or donated: it was deleted"),
-        }
-    }
-
     fn live(&mut self) -> Result<&mut Contents> {
-        if let Self::Live(contents) = self { Ok(contents) } else { Err(self.refusal()) }
-    }
-
-    fn in_plugin(&self) -> Result<Arc<PluginBuffer>> {
-        if let Self::InPlugin(buffer) = self { Ok(buffer.clone()) } else { Err(self.refusal()) }
+        Err(Error::invalid(match self {
+            Self::Live(contents) => return Ok(contents),
+            Self::Claimed => "the buffer is being donated, so it cannot be used again",
+            Self::Donated => "the buffer has been deleted or donated: an execution consumed it",
+            Self::Deleted => "the buffer has been deleted or donated: it was deleted",
+        }))
     }
 }
 
@@ -74,18 +60,6 @@ impl Buffer {
     pub(crate) fn new(device: &Device, shape: ArrayShape, value: Value) -> Self {
         let state = Mutex::new(State::Live(Contents { value, uses: Default::default() }));
         Self { device: device.clone(), shape, state }
-    }
-
-    pub(crate) fn of_plugin(device: &Device, shape: ArrayShape, buffer: Arc<PluginBuffer>) -> Self {
-        Self { device: device.clone(), shape, state: Mutex::new(State::InPlugin(buffer)) }
-    }
-
-    pub(crate) fn is_plugins(&self) -> bool {
-        self.device.plugin().is_some()
-    }
-
-    pub(crate) fn in_plugin(&self) -> Result<Arc<PluginBuffer>> {
-        lock(&self.state).in_plugin()
     }
 
     /// The device that holds it.
@@ -103,23 +77,16 @@ impl Buffer {
         if !self.shape.is_dynamic() {
             return Ok(self.shape.clone());
         }
-        if self.is_plugins() {
-            return self.in_plugin()?.logical_shape(&self.shape);
-        }
-        let value = lock(&self.state).live()?.value.clone();
-        value.defined.wait().map(|()| value.shape(&self.shape).clone())
+        self.device.backend().logical_shape(&self.read()?.value, &self.shape)
     }
 
     /// The memory that it takes on the device.
     pub fn size_on_device(&self) -> Result<usize> {
-        if self.is_plugins() { self.in_plugin()?.size_on_device() } else { Ok(self.shape.bytes()) }
+        self.device.backend().size_on_device(self)
     }
 
     /// Ends when the value is there. It fails if what makes the value does, or if the buffer is deleted already.
     pub fn ready(&self) -> Event {
-        if self.is_plugins() {
-            return self.in_plugin().map_or_else(Event::failed, |buffer| buffer.ready());
-        }
         lock(&self.state).live().map_or_else(Event::failed, |contents| contents.value.defined.clone())
     }
 
@@ -141,34 +108,28 @@ impl Buffer {
 
     /// A reference to the memory, for code outside the client. It does not wait for the value.
     pub fn external_reference(&self) -> Result<ExternalReference> {
-        if self.is_plugins() {
-            return Ok(ExternalReference {
-                held: Held::Plugin(self.in_plugin()?.pin()?),
-                bounds: self.shape.clone(),
-            });
-        }
-        lock(&self.state).live().map(|contents| self.pin(&contents.value))
+        let pin = Pin::new(&lock(&self.state).live()?.value);
+        self.refer(pin)
     }
 
     /// Deletes the buffer, and hands its memory over once the value is there and every use has ended. If the
     /// memory is the client's own and has no other reference, the caller may then write to it.
     pub fn release(&self) -> Result<ExternalReference> {
-        if self.is_plugins() {
-            return Err(lacks("handing a buffer's memory over"));
-        }
+        self.device.backend().check_release()?;
         let mut state = lock(&self.state);
         let Contents { value, uses } = state.live()?;
-        let (reference, defined, uses) = (self.pin(value), value.defined.clone(), std::mem::take(uses));
-        // The reference keeps the memory, so no lender's callback runs under the lock.
+        let (pin, uses) = (Pin::new(value), std::mem::take(uses));
+        // The pin keeps the memory, so no lender's callback runs under the lock.
         *state = State::Deleted;
         drop(state);
         uses.iter().for_each(|used| drop(used.wait()));
-        defined.wait().map(|()| reference)
+        pin.0.defined.wait()?;
+        self.refer(pin)
     }
 
-    fn pin(&self, value: &Value) -> ExternalReference {
-        value.storage.pins.fetch_add(1, Ordering::Relaxed);
-        ExternalReference { held: Held::Cpu(value.clone()), bounds: self.shape.clone() }
+    fn refer(&self, pin: Pin) -> Result<ExternalReference> {
+        let ((address, _hold), device) = (self.device.backend().pin(&pin.0)?, self.device.clone());
+        Ok(ExternalReference { address: address.into(), _hold, pin, device, bounds: self.shape.clone() })
     }
 
     /// The value, which no donor writes over until `end`.
@@ -192,13 +153,6 @@ impl Buffer {
         ensure!(!uses.iter().any(|used| used.is(run)), "the buffer is passed twice, so it cannot be donated");
         let (value, uses) = (value.clone(), uses.iter().filter(|used| !used.is_done()).cloned().collect());
         Ok((Claim { buffer: self, next: replace(&mut state, State::Claimed) }, value, uses))
-    }
-
-    /// Starts a donation of a plugin's buffer.
-    pub(crate) fn claim_from_plugin(&self) -> Result<(Claim<'_>, Arc<PluginBuffer>)> {
-        let mut state = lock(&self.state);
-        let buffer = state.in_plugin()?;
-        Ok((Claim { buffer: self, next: replace(&mut state, State::Claimed) }, buffer))
     }
 
     /// Lets go of the event that defined the value, so that later uses need not touch it.
@@ -228,27 +182,29 @@ impl ExternalReference {
     /// The address. The elements are dense in the order of the buffer's layout, once the value is there. With a
     /// plugin, the address and the layout are the device's own.
     pub fn as_ptr(&self) -> *mut u8 {
-        match &self.held {
-            Held::Cpu(value) => value.storage.address(),
-            Held::Plugin(pin) => pin.address(),
-        }
+        self.address.load(Ordering::Relaxed)
     }
 
     /// Waits for the value, and gives its bytes.
     pub fn bytes(&self) -> Result<&[u8]> {
-        match &self.held {
-            // SAFETY: this pins the memory.
-            Held::Cpu(value) => unsafe { value.bytes(&self.bounds) }.map(|(_, bytes)| bytes),
-            Held::Plugin(pin) => pin.bytes(&self.bounds),
-        }
+        Ok(match self.device.backend().readable_bytes(&self.pin.0, &self.bounds)? {
+            0 => &[],
+            // SAFETY: the memory is the host's, has this size, has been written and is pinned.
+            count => unsafe { std::slice::from_raw_parts(self.as_ptr(), count) },
+        })
     }
 }
 
-impl Drop for ExternalReference {
+impl Pin {
+    fn new(value: &Value) -> Self {
+        value.storage.pins.fetch_add(1, Ordering::Relaxed);
+        Self(value.clone())
+    }
+}
+
+impl Drop for Pin {
     fn drop(&mut self) {
-        if let Held::Cpu(value) = &self.held {
-            value.storage.pins.fetch_sub(1, Ordering::Release);
-        }
+        self.0.storage.pins.fetch_sub(1, Ordering::Release);
     }
 }
 

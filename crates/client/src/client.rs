@@ -1,22 +1,15 @@
 //! The client: its devices, and the ways to get an executable.
 
-use crate::compile::{self, Caches, Code, Settings, Toolchain};
-use crate::launch::Launches;
-use crate::plugin::{Connection, lacks};
+use crate::backend::{Backend, Code};
+use crate::compile::{self, Caches, Settings};
 use crate::{CacheOptions, CacheStats, ClientOptions, CompileOptions, Device, Executable, SavedExecutable};
 use crate::{Plugin, PluginOptions};
 use phlox_cache::Scope;
 use phlox_calls::Registry;
-use phlox_distributed::{Cluster, Member};
-use phlox_executor::Pool;
 use phlox_hlo::Module;
-use phlox_memory::{Memory, MemoryOptions};
 use phlox_shape::{DeviceAssignment, Error, ErrorKind, Result, ensure};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
-
-const MOST_DEVICES: usize = 4096;
 
 /// A fact about a client or a device, or a plugin's option.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,23 +39,9 @@ impl std::fmt::Display for Attribute {
     }
 }
 
-/// What a client's devices share.
-pub(crate) struct Runtime {
-    pub pool: Pool,
-    pub synchronous: bool,
-    pub collective_timeout: Duration,
-    /// This process's number, and the others if there are any.
-    pub process: usize,
-    pub cluster: Option<Cluster>,
-    /// Held while a launch claims its arguments and joins the queues, and counts the launches. So every device
-    /// sees them in one order, and a launch only ever waits for earlier ones.
-    pub launches: Mutex<Launches>,
-}
-
 struct State {
     devices: Vec<Device>,
     addressable: Vec<Device>,
-    toolchain: Toolchain,
     caches: Caches,
     calls: Registry,
 }
@@ -85,37 +64,7 @@ impl Client {
 
     /// A client for this machine's CPU.
     pub fn new(options: &ClientOptions) -> Result<Self> {
-        let count = options.devices;
-        ensure!(
-            (1..=MOST_DEVICES).contains(&count),
-            "the number of devices must be from 1 to {MOST_DEVICES}, not {count}"
-        );
-        ensure!(options.threads != Some(0), "a client needs at least one thread");
-        ensure!(!options.collective_timeout.is_zero(), "the timeout of collectives must not be zero");
-        let mut ids = options.allowed_devices.clone().unwrap_or_else(|| (0..count).collect());
-        ids.sort_unstable();
-        ids.dedup();
-        ensure!(
-            ids.last().is_some_and(|&id| id < count),
-            "the allowed devices {ids:?} must be some of the ids below {count}"
-        );
-        let pool = Pool::new(options.threads.unwrap_or(0))?;
-        let ClientOptions { synchronous, collective_timeout, .. } = *options;
-        let memories = ids.iter().map(|_| Memory::new(&options.memory)).collect::<Result<Vec<_>>>()?;
-        let node = options.node.as_ref().filter(|node| node.count() > 1);
-        let cluster = node.map(|node| Cluster::join(node, count, &ids, collective_timeout)).transpose()?;
-        let members =
-            cluster.as_ref().map_or_else(|| Member::alone(&ids), |cluster| cluster.members().to_vec());
-        let (process, launches) = (node.map_or(0, |node| node.id() as usize), Mutex::default());
-        let runtime = Arc::new(Runtime { pool, synchronous, collective_timeout, process, cluster, launches });
-        // Nothing is ever allocated on another process's device.
-        let (mut memories, unused) = (memories.into_iter(), Memory::new(&MemoryOptions::default())?);
-        let device = |member: Member| {
-            let memory = (member.process == process).then(|| memories.next()).flatten();
-            Device::new(member, runtime.clone(), memory.unwrap_or_else(|| unused.clone()))
-        };
-        let devices = members.into_iter().map(device).collect();
-        Self::assemble(devices, Toolchain::Native, &options.cache, options.calls.clone())
+        Self::assemble(crate::cpu::devices(options)?, &options.cache, options.calls.clone())
     }
 
     /// A client for the devices of the PJRT plugin in this shared library, with the plugin's defaults.
@@ -124,50 +73,34 @@ impl Client {
         Plugin::load(library)?.client(&PluginOptions::default())
     }
 
-    pub(crate) fn connect(connection: Arc<Connection>, cache: &CacheOptions) -> Result<Self> {
-        Self::assemble(connection.devices(), Toolchain::Plugin(connection), cache, Registry::new())
-    }
-
-    fn assemble(
-        devices: Vec<Device>,
-        toolchain: Toolchain,
-        cache: &CacheOptions,
-        calls: Registry,
-    ) -> Result<Self> {
+    /// The devices, of which there is at least one, share a backend.
+    pub(crate) fn assemble(devices: Vec<Device>, cache: &CacheOptions, calls: Registry) -> Result<Self> {
         let addressable = devices.iter().filter(|device| device.is_addressable()).cloned().collect();
-        Ok(Self(Arc::new(State { devices, addressable, toolchain, caches: Caches::new(cache)?, calls })))
+        Ok(Self(Arc::new(State { devices, addressable, caches: Caches::new(cache)?, calls })))
     }
 
-    pub(crate) fn toolchain(&self) -> &Toolchain {
-        &self.0.toolchain
-    }
-
-    fn connection(&self) -> Option<&Connection> {
-        if let Toolchain::Plugin(connection) = self.toolchain() { Some(connection) } else { None }
+    pub(crate) fn backend(&self) -> &(dyn Backend + 'static) {
+        &**self.0.devices[0].backend()
     }
 
     /// The kind of platform.
     pub fn platform_name(&self) -> &str {
-        self.connection().map_or("cpu", |plugin| &plugin.platform_name)
+        &self.backend().platform().name
     }
 
     /// The implementation and its version.
     pub fn platform_version(&self) -> &str {
-        self.connection()
-            .map_or(concat!("phlox ", env!("CARGO_PKG_VERSION")), |plugin| &plugin.platform_version)
+        &self.backend().platform().version
     }
 
     /// Facts about the platform, by name.
     pub fn attributes(&self) -> Vec<(String, Attribute)> {
-        if let Some(plugin) = self.connection() {
-            return plugin.attributes.clone();
-        }
-        vec![("compiler_build".into(), Attribute::Text(env!("PHLOX_COMPILER_HASH").into()))]
+        self.backend().platform().attributes.clone()
     }
 
     /// This process's number.
     pub fn process_index(&self) -> usize {
-        self.connection().map_or_else(|| self.devices()[0].runtime().process, |plugin| plugin.process_index)
+        self.backend().platform().process_index
     }
 
     /// The devices of all processes, by rising id. There is at least one.
@@ -211,16 +144,7 @@ impl Client {
             "{replicas} replicas of {partitions} partitions need {needed} devices, but the client has {}",
             devices.len()
         );
-        if let Some(plugin) = self.connection() {
-            return plugin.default_assignment(replicas, partitions);
-        }
-        let devices = Some(self.addressable_devices()).filter(|own| needed <= own.len()).unwrap_or(devices);
-        let places = DeviceAssignment::default_placement(replicas, partitions)?;
-        DeviceAssignment::new(
-            replicas,
-            partitions,
-            places.devices().iter().map(|&place| devices[place].id()).collect(),
-        )
+        self.backend().default_assignment(self, replicas, partitions)
     }
 
     /// The functions that custom calls name. They are bound when an executable is made. A plugin knows only its own.
@@ -238,7 +162,7 @@ impl Client {
         let _span = tracing::debug_span!("compile", module = module.name).entered();
         let (module, settings) = compile::specialise(module, options)?;
         Executable::new(self, module, settings, |module, settings, key| {
-            self.0.caches.get(self.toolchain(), key, scope, cancel, module, settings)
+            self.0.caches.get(self.backend(), key, scope, cancel, module, settings)
         })
     }
 
@@ -265,17 +189,18 @@ impl Client {
         let _span = tracing::debug_span!("load", module = saved.module().name).entered();
         let recompile = |module: &Module, settings: &Settings, key, reason: Error| {
             let explain = |error: Error| {
-                if cfg!(feature = "compiler") || self.connection().is_some() {
+                if self.backend().platform().has_compiler {
                     error
                 } else {
                     error.at(reason.at("the saved executable must be recompiled"))
                 }
             };
-            self.0.caches.get(self.toolchain(), key, None, None, module, settings).map_err(explain)
+            self.0.caches.get(self.backend(), key, None, None, module, settings).map_err(explain)
         };
         Executable::new(self, saved.module().clone(), saved.settings().clone(), |module, settings, key| {
-            let code =
-                saved.code(self.toolchain()).and_then(|code| self.toolchain().decode(code, module, settings));
+            let code = saved
+                .code(&self.backend().platform().runtime)
+                .and_then(|code| self.backend().decode(code, module, settings));
             code.map(Arc::new).or_else(|reason| recompile(module, settings, key, reason))
         })
     }
@@ -289,13 +214,7 @@ impl Client {
     /// The text of one stage of a module's compilation. It is given even if a later stage would fail.
     pub fn dump(&self, module: &Module, options: &CompileOptions, stage: &str) -> Result<String> {
         let (module, settings) = compile::specialise(module, options)?;
-        if stage == "input" {
-            Ok(module.to_string())
-        } else if self.connection().is_some() {
-            Err(lacks("printing the stages of its compiler"))
-        } else {
-            compile::compiler::dump(&module, &settings, stage)
-        }
+        if stage == "input" { Ok(module.to_string()) } else { self.backend().dump(&module, &settings, stage) }
     }
 
     /// A new owner of cache entries.

@@ -26,10 +26,12 @@
 //!
 //! Without the default feature `compiler`, the crate links no LLVM, and runs [`SavedExecutable`]s and plugins.
 
+mod arguments;
+mod backend;
 mod buffer;
 mod client;
 mod compile;
-mod copy;
+mod cpu;
 mod device;
 mod event;
 mod executable;

@@ -1,7 +1,7 @@
 //! The saved form of an executable. `docs/formats.md` describes the format, which later releases must read.
 
 use crate::CompileOptions;
-use crate::compile::{Settings, Toolchain};
+use crate::compile::Settings;
 use phlox_hlo::Module;
 use phlox_shape::{DeviceAssignment, Error, ErrorKind, Result, ensure};
 use std::collections::BTreeMap;
@@ -150,10 +150,10 @@ impl SavedExecutable {
     }
 
     /// The encoded code, or why it cannot be used here.
-    pub(crate) fn code(&self, toolchain: &Toolchain) -> Result<&[u8]> {
+    pub(crate) fn code(&self, here: &str) -> Result<&[u8]> {
         let foreign =
             || Error::new(ErrorKind::FailedPrecondition, "its code is for another release or architecture");
-        let fitting = self.code.as_ref().filter(|(runtime, _)| runtime == toolchain.runtime().as_bytes());
+        let fitting = self.code.as_ref().filter(|(runtime, _)| runtime == here.as_bytes());
         Ok(&fitting.ok_or_else(foreign)?.1)
     }
 }

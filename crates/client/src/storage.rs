@@ -1,11 +1,12 @@
 //! The memory behind a buffer, which lives until its last use has ended.
 
+use crate::backend::Private;
 use crate::{Event, Promise};
 use phlox_memory::{Block, layout};
-use phlox_shape::{ArrayShape, Result};
+use phlox_shape::ArrayShape;
 use smallvec::SmallVec;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 /// Memory that the client's caller lent, with the function that gives it back.
@@ -36,40 +37,36 @@ impl Drop for Loan {
     }
 }
 
-enum Bytes {
-    Owned(Block),
-    Lent(Loan),
-}
-
-pub(crate) struct Storage {
-    bytes: Bytes,
+pub(crate) struct Storage<T: ?Sized = Private> {
+    /// Null unless the CPU's client holds it. It never changes.
+    address: AtomicPtr<u8>,
+    pub is_lent: bool,
     /// The external references. It rises only under the lock of the buffer that holds this.
     pub pins: AtomicUsize,
+    /// What gives the memory back when it is dropped.
+    pub owner: T,
 }
 
 impl Storage {
+    pub fn new(address: *mut u8, is_lent: bool, owner: impl Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Storage { address: address.into(), is_lent, pins: AtomicUsize::new(0), owner })
+    }
+
     pub fn owned(block: Block) -> Arc<Self> {
-        Arc::new(Self { bytes: Bytes::Owned(block), pins: AtomicUsize::new(0) })
+        Self::new(block.as_ptr(), false, block)
     }
 
     pub fn lent(loan: Loan) -> Arc<Self> {
-        Arc::new(Self { bytes: Bytes::Lent(loan), pins: AtomicUsize::new(0) })
+        Self::new(loan.address(), true, loan)
     }
 
     pub fn address(&self) -> *mut u8 {
-        match &self.bytes {
-            Bytes::Owned(block) => block.as_ptr(),
-            Bytes::Lent(loan) => loan.address(),
-        }
-    }
-
-    pub fn is_lent(&self) -> bool {
-        matches!(self.bytes, Bytes::Lent(_))
+        self.address.load(Ordering::Relaxed)
     }
 
     /// Whether nothing outside the client can see it.
     pub fn is_writable(&self) -> bool {
-        !self.is_lent() && self.pins.load(Ordering::Acquire) == 0
+        !self.is_lent && self.pins.load(Ordering::Acquire) == 0
     }
 }
 
@@ -79,28 +76,18 @@ pub(crate) struct Value {
     pub storage: Arc<Storage>,
     /// Ends when the memory has been written.
     pub defined: Event,
-    /// For a dynamic shape, the logical one. It is set before `defined` succeeds.
+    /// For a dynamic shape on the CPU, the logical one. It is set before `defined` succeeds.
     pub logical: Option<Arc<OnceLock<ArrayShape>>>,
 }
 
 impl Value {
+    pub fn new(storage: Arc<Storage>, defined: Event) -> Self {
+        Self { storage, defined, logical: None }
+    }
+
     /// The logical shape, given the buffer's. The value must have been defined.
     pub fn shape<'a>(&'a self, bounds: &'a ArrayShape) -> &'a ArrayShape {
         self.logical.as_ref().and_then(|logical| logical.get()).unwrap_or(bounds)
-    }
-
-    /// Waits for the value, and gives its logical shape and its bytes.
-    ///
-    /// # Safety
-    /// `bounds` is the buffer's shape, and a use or a pin keeps donors from writing the memory.
-    pub unsafe fn bytes<'a>(&'a self, bounds: &'a ArrayShape) -> Result<(&'a ArrayShape, &'a [u8])> {
-        self.defined.wait()?;
-        let (shape, address) = (self.shape(bounds), self.storage.address());
-        if shape.bytes() == 0 {
-            return Ok((shape, &[]));
-        }
-        // SAFETY: the memory has this size and has been written. The caller keeps it from changing.
-        Ok((shape, unsafe { std::slice::from_raw_parts(address, shape.bytes()) }))
     }
 }
 
@@ -116,14 +103,6 @@ pub(crate) struct Reading {
     pub value: Value,
     pub bounds: ArrayShape,
     pub _ended: Promise,
-}
-
-impl Reading {
-    /// Waits for the value, and gives its logical shape and its bytes.
-    pub fn bytes(&self) -> Result<(&ArrayShape, &[u8])> {
-        // SAFETY: this is a use of the buffer.
-        unsafe { self.value.bytes(&self.bounds) }
-    }
 }
 
 /// The static shape with these dimensions, and the type and layout of `shape`.

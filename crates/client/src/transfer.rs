@@ -1,17 +1,9 @@
 //! Moves arrays between the host and devices.
 
-use crate::copy::copy_in;
-use crate::storage::{Loan, Reading, Storage, Value, resized};
-use crate::worker::is_nested;
+use crate::storage::{Loan, resized};
 use crate::{Buffer, Device, Event};
-use phlox_memory::{Purpose, layout};
+use phlox_memory::layout;
 use phlox_shape::{ArrayShape, ElementType, Layout, Literal, Native, Result, ensure};
-use std::sync::Arc;
-
-/// A smaller copy takes less time than handing it to another thread.
-const BACKGROUND_BYTES: usize = 100 << 10;
-/// What the heap gives.
-const BORROWED_ALIGNMENT: usize = 16;
 
 /// How long the caller of [`Device::put_host`] keeps its memory valid and unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,25 +29,6 @@ impl Device {
         self.check_addressable()?;
         let shape = self.device_shape(shape)?;
         Ok(if shape.is_dynamic() { resized(&shape, shape.dims()) } else { shape })
-    }
-
-    /// Does a copy once `after` has ended: at once if it can and should, and otherwise in the background.
-    fn transfer(
-        &self,
-        bytes: usize,
-        after: &Event,
-        copy: impl FnOnce() -> Result<()> + Send + 'static,
-    ) -> Event {
-        let span = tracing::debug_span!("transfer", device = self.id(), bytes);
-        if self.runtime().synchronous || after.is_done() && (bytes < BACKGROUND_BYTES || is_nested()) {
-            return span.in_scope(copy).map_or_else(Event::failed, |()| Event::ready());
-        }
-        let ((event, promise), workers) = (Event::pending(), self.transfers().clone());
-        let lane = Some(std::thread::current().id());
-        after.on_done(move |_| {
-            workers.push(lane, move |started| promise.set(started.and_then(|()| span.in_scope(copy))))
-        });
-        event
     }
 
     /// Copies an array or a token to the device. A large one goes in the background.
@@ -109,50 +82,15 @@ impl Device {
         let from = strides.map_or_else(|| layout::strides(&layout::compact(&shape)), <[_]>::to_vec);
         ensure!(from.len() == shape.rank(), "{shape} needs {} strides, not {}", shape.rank(), from.len());
         ensure!(!data.is_null() || shape.bytes() == 0, "the address of the host's {shape} is null");
-        if let Some(device) = self.plugin() {
-            // SAFETY: the caller's promise.
-            let buffer = unsafe { device.put_host(loan, &shape, &from, rule) }?;
-            return Ok(Buffer::of_plugin(self, shape, buffer));
-        }
-        let to = layout::strides(&shape);
-        let agrees = (0..shape.rank()).all(|d| from[d] == to[d] || shape.dims()[d] == 1);
-        if rule == HostRule::Borrow
-            && agrees
-            && shape.bytes() > 0
-            && data.addr().is_multiple_of(BORROWED_ALIGNMENT)
-        {
-            return Ok(Buffer::new(
-                self,
-                shape,
-                Value { storage: Storage::lent(loan), defined: Event::ready(), logical: None },
-            ));
-        }
-        let storage = Storage::owned(self.memory().allocate(Purpose::Array(&shape))?);
-        let (device, target, array) = (self.clone(), storage.clone(), shape.clone());
-        let copy = move || {
-            // SAFETY: the caller vouches for the source until the loan is dropped, and the target is new.
-            unsafe { copy_in(&device, array, (loan.address(), from), target.address()) };
-            Ok(())
-        };
-        let delayed_bytes = if rule == HostRule::CopyNow { 0 } else { shape.bytes() };
-        let defined = self.transfer(delayed_bytes, &Event::ready(), copy);
-        Ok(Buffer::new(self, shape, Value { storage, defined, logical: None }))
+        // SAFETY: the caller's promise.
+        let value = unsafe { self.backend().put_host(self, loan, &shape, from, rule) }?;
+        Ok(Buffer::new(self, shape, value))
     }
 
     /// A buffer whose elements are unspecified, to be donated or overwritten.
     pub fn uninitialized(&self, shape: &ArrayShape) -> Result<Buffer> {
         let shape = self.stored(shape)?;
-        if let Some(device) = self.plugin() {
-            return device.uninitialized(&shape).map(|buffer| Buffer::of_plugin(self, shape, buffer));
-        }
-        let block = self.memory().allocate(Purpose::Array(&shape))?;
-        // SAFETY: the block is new. Safe code can read it, so it must hold something.
-        unsafe { block.as_ptr().write_bytes(0, block.len()) };
-        Ok(Buffer::new(
-            self,
-            shape,
-            Value { storage: Storage::owned(block), defined: Event::ready(), logical: None },
-        ))
+        self.backend().uninitialized(self, &shape).map(|value| Buffer::new(self, shape, value))
     }
 
     /// A buffer that is the caller's memory on this device, which it never writes to. `release` is called once,
@@ -179,16 +117,8 @@ impl Device {
             !data.is_null() && data.addr().is_multiple_of(alignment),
             "a view of {shape} must be aligned to {alignment} bytes, and {data:p} is not"
         );
-        if let Some(device) = self.plugin() {
-            // SAFETY: the caller's promise.
-            let buffer = unsafe { device.view(loan, &stored) }?;
-            return Ok(Buffer::of_plugin(self, stored, buffer));
-        }
-        Ok(Buffer::new(
-            self,
-            stored,
-            Value { storage: Storage::lent(loan), defined: Event::ready(), logical: None },
-        ))
+        // SAFETY: the caller's promise.
+        unsafe { self.backend().view(self, loan, &stored) }.map(|value| Buffer::new(self, stored, value))
     }
 }
 
@@ -197,21 +127,8 @@ impl Buffer {
         let _span =
             tracing::debug_span!("transfer", device = self.device().id(), bytes = self.shape().bytes())
                 .entered();
-        if self.is_plugins() {
-            let shape = self.logical_shape()?;
-            return convert(&shape, &self.in_plugin()?.read(&shape)?);
-        }
-        self.read()?.bytes().and_then(|(shape, bytes)| convert(shape, bytes))
-    }
-
-    /// Gives `copy` the value when it is there. The work is `device`'s.
-    fn read_later(
-        reading: Reading,
-        device: &Device,
-        copy: impl FnOnce(&ArrayShape, &[u8]) -> Result<()> + Send + 'static,
-    ) -> Event {
-        let (size, defined) = (reading.bounds.bytes(), reading.value.defined.clone());
-        device.transfer(size, &defined, move || reading.bytes().and_then(|(shape, bytes)| copy(shape, bytes)))
+        let reading = self.read()?;
+        self.device().backend().read(&reading).and_then(|(shape, bytes)| convert(&shape, &bytes))
     }
 
     /// Waits for the value, and copies it to the host in its logical shape.
@@ -239,36 +156,9 @@ impl Buffer {
         capacity: usize,
         layout: Option<&Layout>,
     ) -> Result<Event> {
-        let (target, layout) =
-            (Loan::new(to, || ()), layout.cloned().unwrap_or_else(|| Layout::row_major(self.shape().rank())));
-        if self.is_plugins() {
-            let wanted = self.logical_shape()?.with_layout(layout);
-            // SAFETY: the caller's promise.
-            return unsafe { self.in_plugin()?.copy_to_host(to, capacity, &wanted) };
-        }
-        Ok(Self::read_later(self.read()?, self.device(), move |shape, bytes| {
-            let wanted = shape.clone().with_layout(layout);
-            let needed = layout::bytes(&wanted)?;
-            ensure!(
-                needed <= capacity,
-                "{wanted:#} takes {needed} bytes, but the destination has {capacity}"
-            );
-            if wanted == layout::dense(&wanted) {
-                // SAFETY: both arrays have the shape's size, and the caller vouches for the target.
-                unsafe {
-                    crate::storage::copy_corner(
-                        shape.dims(),
-                        (bytes.as_ptr(), shape),
-                        (target.address(), &wanted),
-                    )
-                };
-            } else if needed > 0 {
-                let encoded = layout::encode(&layout::decode(bytes, shape)?, &wanted)?;
-                // SAFETY: as above.
-                unsafe { target.address().copy_from_nonoverlapping(encoded.as_ptr(), needed) };
-            }
-            Ok(())
-        }))
+        let layout = layout.cloned().unwrap_or_else(|| Layout::row_major(self.shape().rank()));
+        // SAFETY: the caller's promise.
+        unsafe { self.device().backend().copy_to_host(self.device(), self.read()?, to, capacity, layout) }
     }
 
     /// Starts to copy `count` of the bytes that the device holds, from `offset` on.
@@ -276,49 +166,21 @@ impl Buffer {
     /// # Safety
     /// `to` is writable for `count` bytes, and nothing else touches them until the event ends.
     pub unsafe fn copy_raw_to_host(&self, offset: usize, to: *mut u8, count: usize) -> Result<Event> {
-        if self.is_plugins() {
-            // SAFETY: the caller's promise.
-            return unsafe { self.in_plugin()?.copy_raw_to_host(offset, to, count) };
-        }
-        let target = Loan::new(to, || ());
-        Ok(Self::read_later(self.read()?, self.device(), move |shape, bytes| {
-            let size = bytes.len();
-            ensure!(
-                offset <= size && count <= size - offset,
-                "{shape} has {size} bytes, so not {count} from offset {offset}"
-            );
-            // SAFETY: the range is within the source, and the caller vouches for the target.
-            unsafe { target.address().copy_from_nonoverlapping(bytes[offset..].as_ptr(), count) };
-            Ok(())
-        }))
+        // SAFETY: the caller's promise.
+        unsafe { self.device().backend().copy_raw_to_host(self.device(), self.read()?, offset, to, count) }
     }
 
     /// Copies the array to a device, which may be its own or another client's. Between a plugin's client and any
     /// other, this waits for the value, and takes it through the host in its logical shape.
     pub fn copy_to(&self, device: &Device) -> Result<Buffer> {
         device.check_addressable()?;
-        if let Some(target) = device.plugin().filter(|_| self.device().shares_client(device)) {
-            return Ok(Buffer::of_plugin(
-                device,
-                self.shape().clone(),
-                self.in_plugin()?.copy_within(target)?,
-            ));
+        if let Some(value) = self.device().backend().copy_to(self.read()?, device)? {
+            return Ok(Buffer::new(device, self.shape().clone(), value));
         }
-        if self.is_plugins() || device.plugin().is_some() {
-            return self.read_now(|shape, bytes| {
-                let strides = layout::strides(shape);
-                // SAFETY: the bytes are dense in this shape, and outlive the call.
-                unsafe { device.put_host(bytes.as_ptr(), shape, Some(&strides), HostRule::CopyNow, || ()) }
-            });
-        }
-        let reading = self.read()?;
-        let storage = Storage::owned(device.memory().allocate(Purpose::Array(self.shape()))?);
-        let (target, logical) = (Arc::clone(&storage), reading.value.logical.clone());
-        let defined = Self::read_later(reading, device, move |_, bytes| {
-            // SAFETY: the target is new, and as large as the source can be.
-            unsafe { target.address().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-            Ok(())
-        });
-        Ok(Buffer::new(device, self.shape().clone(), Value { storage, defined, logical }))
+        self.read_now(|shape, bytes| {
+            let strides = layout::strides(shape);
+            // SAFETY: the bytes are dense in this shape, and outlive the call.
+            unsafe { device.put_host(bytes.as_ptr(), shape, Some(&strides), HostRule::CopyNow, || ()) }
+        })
     }
 }

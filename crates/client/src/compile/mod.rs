@@ -1,7 +1,6 @@
 //! From a module and its options to loaded code.
 
 mod caches;
-mod code;
 #[cfg_attr(not(feature = "compiler"), path = "no_compiler.rs")]
 pub(crate) mod compiler;
 mod key;
@@ -11,15 +10,19 @@ mod specialise;
 
 pub use caches::CacheStats;
 pub(crate) use caches::Caches;
-pub(crate) use code::{Code, Toolchain, constant_bytes};
+pub(crate) use key::key;
 pub(crate) use partition::partitioned;
 pub use signature::{Donation, Parameter};
 pub(crate) use signature::{Signature, leaves, shardings};
 pub(crate) use specialise::specialise;
 
 use crate::Cpu;
+use crate::backend::{Backend, Code};
 use phlox_shape::{DeviceAssignment, Literal, Shape};
 use std::collections::BTreeMap;
+
+/// What makes the code that the caches lack.
+type Toolchain = dyn Backend;
 
 /// How to compile. Parameters are numbered as in the module.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,33 +1,29 @@
 //! A plugin's buffers, and transfers to and from them.
 
-use super::connection::Raw;
+use super::connection::{Connection, PluginDevice, Raw};
 use super::table::Table;
-use super::{Connection, PluginDevice, lacks};
-use crate::storage::{Loan, resized};
+use crate::backend::{lacks, own};
+use crate::storage::{Loan, Storage, Value, resized};
 use crate::worker::nested;
-use crate::{Event, HostRule};
+use crate::{Device, Event, HostRule};
 use phlox_pjrt_abi::pjrt::buffer::{ElementType, LayoutDetail, LayoutKind, MemoryLayout};
 use phlox_pjrt_abi::pjrt::client::HostSemantics;
 use phlox_pjrt_abi::pjrt::{self as abi, Growing, Span};
 use phlox_shape::{ArrayShape, Error, ErrorKind, Layout, Result, ensure};
 use std::ffi::c_void;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// XLA's CPU plugin refuses to view any other memory.
 const VIEW_ALIGNMENT: usize = 64;
 
 /// The plugin frees the memory once this is dropped and its own uses have ended.
-pub(crate) struct PluginBuffer {
-    pub(super) raw: Raw<abi::Buffer>,
+pub(super) struct PluginBuffer {
+    pub raw: Raw<abi::Buffer>,
     connection: Arc<Connection>,
-    ready: OnceLock<Event>,
 }
 
 /// An external reference.
-pub(crate) struct Pin {
-    buffer: Arc<PluginBuffer>,
-    address: Raw<u8>,
-}
+pub(super) struct Pin(Value);
 
 /// Sizes as the API's integers. Those of a valid shape have the same bits.
 fn signed<T>(sizes: &[T]) -> Span<i64> {
@@ -50,15 +46,28 @@ fn with_layout<T>(layout: &Layout, work: impl FnOnce(*const MemoryLayout) -> Res
     work(&MemoryLayout { detail, kind: LayoutKind::TILED, ..MemoryLayout::new() })
 }
 
-impl PluginDevice {
+impl Connection {
+    /// The value of a new buffer. Unless `defined` is given, the plugin is asked when that is there.
+    ///
+    /// # Safety
+    /// `raw` is a buffer of this client that the caller owns.
+    pub unsafe fn adopt(self: &Arc<Self>, raw: *mut abi::Buffer, defined: Option<Event>) -> Value {
+        let buffer = PluginBuffer { raw: Raw(raw), connection: self.clone() };
+        // SAFETY: the handle is live, and the event is ours.
+        let defined = defined.unwrap_or_else(|| unsafe {
+            let answer = call!(self.table, buffer_ready_event { buffer: raw });
+            answer.map_or_else(Event::failed, |answer| buffer.transfer(answer.event))
+        });
+        Value::new(Storage::new(std::ptr::null_mut(), false, buffer), defined)
+    }
+
     /// Lends `make` the type and the layout of a new buffer. Row-major order stands for the plugin's default.
     fn create(
-        &self,
+        self: &Arc<Self>,
         shape: &ArrayShape,
         make: impl FnOnce(ElementType, *const MemoryLayout) -> Result<*mut abi::Buffer>,
-    ) -> Result<Arc<PluginBuffer>> {
-        let (device, ty) = (self.description(), ElementType::named(shape.ty().name()));
-        ensure!(device.is_addressable, "device {} belongs to process {}", device.id, device.process_index);
+    ) -> Result<Value> {
+        let ty = ElementType::named(shape.ty().name());
         if ty.name() != shape.ty().name() {
             return Err(lacks(&format!("the type {}", shape.ty())));
         }
@@ -67,30 +76,31 @@ impl PluginDevice {
             false => with_layout(&shape.layout(), |layout| make(ty, layout)),
         };
         // SAFETY: the plugin has just made it.
-        Ok(unsafe { PluginBuffer::new(&self.connection, raw?) })
+        Ok(unsafe { self.adopt(raw?, None) })
     }
 
     /// # Safety
-    /// As [`Device::put_host`](crate::Device::put_host), with a stride for each dimension.
+    /// As [`Device::put_host`], with a stride for each dimension.
     pub unsafe fn put_host(
-        &self,
+        self: &Arc<Self>,
+        device: &Device,
         loan: Loan,
         shape: &ArrayShape,
         strides: &[isize],
         rule: HostRule,
-    ) -> Result<Arc<PluginBuffer>> {
-        let (connection, device) = (&self.connection, self.description());
+    ) -> Result<Value> {
+        let device = PluginDevice::of(device);
         let semantics = match rule {
             HostRule::CopyNow => HostSemantics::DURING_CALL,
             HostRule::CopyLater => HostSemantics::UNTIL_COPIED,
             HostRule::Borrow => HostSemantics::IMMUTABLE_ZERO_COPY,
         };
         // SAFETY: the handles are live, and the caller vouches for the memory until the loan is dropped.
-        let buffer = self.create(shape, |ty, layout| unsafe {
+        self.create(shape, |ty, layout| unsafe {
             let made = call!(
-                connection.table,
+                self.table,
                 client_buffer_from_host_buffer {
-                    client: connection.raw(),
+                    client: self.raw(),
                     data: loan.address().cast(),
                     ty: ty,
                     dims: signed(shape.dims()),
@@ -101,20 +111,19 @@ impl PluginDevice {
                     layout: layout,
                 }
             )?;
-            connection.table.event(made.done_with_host).on_done(move |_| drop(loan));
+            self.table.event(made.done_with_host).on_done(move |_| drop(loan));
             Ok(made.buffer)
-        })?;
-        Ok(buffer.settled())
+        })
     }
 
-    pub fn uninitialized(&self, shape: &ArrayShape) -> Result<Arc<PluginBuffer>> {
-        let (connection, device) = (&self.connection, self.description());
+    pub fn uninitialized(self: &Arc<Self>, device: &Device, shape: &ArrayShape) -> Result<Value> {
+        let device = PluginDevice::of(device);
         // SAFETY: the handles are live.
         self.create(shape, |ty, layout| unsafe {
             let made = call!(
-                connection.table,
+                self.table,
                 client_create_uninitialized_buffer {
-                    client: connection.raw(),
+                    client: self.raw(),
                     dims: signed(shape.dims()),
                     ty: ty,
                     layout: layout,
@@ -127,27 +136,27 @@ impl PluginDevice {
     }
 
     /// # Safety
-    /// As [`Device::view`](crate::Device::view).
-    pub unsafe fn view(&self, loan: Loan, shape: &ArrayShape) -> Result<Arc<PluginBuffer>> {
+    /// As [`Device::view`].
+    pub unsafe fn view(self: &Arc<Self>, device: &Device, loan: Loan, shape: &ArrayShape) -> Result<Value> {
         unsafe extern "C" fn release(_: *mut c_void, loan: *mut c_void) {
             // SAFETY: the plugin calls this once, with the box below.
             nested(|| drop(unsafe { Box::from_raw(loan.cast::<Loan>()) }));
         }
-        let (connection, device) = (&self.connection, self.description());
-        if connection.platform_name == "cpu" && !loan.address().addr().is_multiple_of(VIEW_ALIGNMENT) {
+        if self.platform.name == "cpu" && !loan.address().addr().is_multiple_of(VIEW_ALIGNMENT) {
             // SAFETY: the memory is the host's, and the caller vouches for it.
             return unsafe {
-                self.put_host(loan, shape, &phlox_memory::layout::strides(shape), HostRule::CopyNow)
+                self.put_host(device, loan, shape, &phlox_memory::layout::strides(shape), HostRule::CopyNow)
             };
         }
+        let device = PluginDevice::of(device);
         // SAFETY: the handles are live, and the caller vouches for the memory. After an error, the plugin has
         // not taken the box.
         self.create(shape, |ty, layout| unsafe {
             let (data, loan) = (loan.address(), Box::into_raw(Box::new(loan)));
             let made = call!(
-                connection.table,
+                self.table,
                 client_create_view_of_device_buffer {
-                    client: connection.raw(),
+                    client: self.raw(),
                     data: data.cast(),
                     dims: signed(shape.dims()),
                     ty: ty,
@@ -164,10 +173,8 @@ impl PluginDevice {
 }
 
 impl PluginBuffer {
-    /// # Safety
-    /// `raw` is a buffer of this client that the caller owns.
-    pub(super) unsafe fn new(connection: &Arc<Connection>, raw: *mut abi::Buffer) -> Arc<Self> {
-        Arc::new(Self { raw: Raw(raw), connection: connection.clone(), ready: OnceLock::new() })
+    pub fn of(value: &Value) -> &Self {
+        own(&value.storage.owner)
     }
 
     fn table(&self) -> &'static Table {
@@ -175,33 +182,21 @@ impl PluginBuffer {
     }
 
     /// Waits if the client is synchronous. A failure stays in the event.
-    fn settle(&self, event: impl FnOnce() -> Event) {
-        if self.connection.synchronous {
-            event().wait().ok();
-        }
-    }
-
-    fn settled(self: Arc<Self>) -> Arc<Self> {
-        self.settle(|| self.ready());
-        self
-    }
-
+    ///
     /// # Safety
     /// As [`Table::event`].
     unsafe fn transfer(&self, event: *mut abi::Event) -> Event {
         // SAFETY: the caller's promise.
         let event = unsafe { self.table().event(event) };
-        self.settle(|| event.clone());
+        if self.connection.synchronous {
+            event.wait().ok();
+        }
         event
     }
 
-    pub fn ready(&self) -> Event {
-        // SAFETY: the handle is live, and the event is ours.
-        let ask = || unsafe {
-            let answer = call!(self.table(), buffer_ready_event { buffer: self.raw.0 });
-            answer.map_or_else(Event::failed, |answer| self.table().event(answer.event))
-        };
-        self.ready.get_or_init(ask).clone()
+    pub fn is_on_cpu(&self) -> Result<bool> {
+        // SAFETY: the handle is live.
+        Ok(unsafe { call!(self.table(), buffer_is_on_cpu { buffer: self.raw.0 }) }?.answer)
     }
 
     pub fn size_on_device(&self) -> Result<usize> {
@@ -209,12 +204,8 @@ impl PluginBuffer {
         Ok(unsafe { call!(self.table(), buffer_on_device_size_in_bytes { buffer: self.raw.0 }) }?.bytes)
     }
 
-    /// The logical shape, given the buffer's.
+    /// The logical shape, given the buffer's. The value must have been defined.
     pub fn logical_shape(&self, bounds: &ArrayShape) -> Result<ArrayShape> {
-        if !bounds.is_dynamic() {
-            return Ok(bounds.clone());
-        }
-        self.ready().wait()?;
         // SAFETY: the handle is live, and owns the list.
         let dims =
             unsafe { call!(self.table(), buffer_unpadded_dimensions { buffer: self.raw.0 })?.dims.get() };
@@ -232,12 +223,18 @@ impl PluginBuffer {
     ///
     /// # Safety
     /// As [`Buffer::copy_to_host`](crate::Buffer::copy_to_host).
-    pub unsafe fn copy_to_host(&self, to: *mut u8, capacity: usize, wanted: &ArrayShape) -> Result<Event> {
+    pub unsafe fn copy_to_host(
+        &self,
+        defined: &Event,
+        to: *mut u8,
+        capacity: usize,
+        wanted: &ArrayShape,
+    ) -> Result<Event> {
         let needed = phlox_memory::layout::bytes(wanted)?;
         ensure!(needed <= capacity, "{wanted:#} takes {needed} bytes, but the destination has {capacity}");
         // This may be a token, which a plugin does not read as an array.
         if needed == 0 {
-            return Ok(self.ready());
+            return Ok(defined.clone());
         }
         // SAFETY: the handle is live, and the caller vouches for the destination.
         with_layout(&wanted.layout(), |layout| unsafe {
@@ -247,16 +244,6 @@ impl PluginBuffer {
             );
             Ok(self.transfer(started?.event))
         })
-    }
-
-    /// Waits for the value, and gives the bytes of an array of its logical shape.
-    pub fn read(&self, wanted: &ArrayShape) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        let refused = |_| Error::exhausted(format!("out of memory on the host for {wanted}"));
-        bytes.try_reserve_exact(wanted.bytes()).map_err(refused)?;
-        bytes.resize(wanted.bytes(), 0);
-        // SAFETY: the bytes outlive the wait.
-        unsafe { self.copy_to_host(bytes.as_mut_ptr(), bytes.len(), wanted) }?.wait().map(|()| bytes)
     }
 
     /// # Safety
@@ -283,9 +270,8 @@ impl PluginBuffer {
     }
 
     /// The plugin's own copy, to a device of the same client.
-    pub fn copy_within(&self, device: &PluginDevice) -> Result<Arc<Self>> {
-        let (buffer, to) = (self.raw.0, device.description());
-        ensure!(to.is_addressable, "device {} belongs to process {}", to.id, to.process_index);
+    pub fn copy_within(&self, device: &Device) -> Result<Value> {
+        let (buffer, to) = (self.raw.0, PluginDevice::of(device));
         // SAFETY: the handles are live and of one client, and the copy is ours.
         unsafe {
             let copy = match to.memory.0.is_null() {
@@ -294,19 +280,8 @@ impl PluginBuffer {
                     call!(self.table(), buffer_copy_to_memory { buffer: buffer, memory: to.memory.0 })?.copy
                 }
             };
-            Ok(Self::new(&self.connection, copy).settled())
+            Ok(self.connection.adopt(copy, None))
         }
-    }
-
-    pub fn pin(self: Arc<Self>) -> Result<Pin> {
-        let (table, buffer) = (self.table(), self.raw.0);
-        // SAFETY: the handle is live.
-        unsafe { call!(table, buffer_increase_external_reference_count { buffer: buffer }) }?;
-        let mut pin = Pin { buffer: self, address: Raw(std::ptr::null_mut()) };
-        // SAFETY: as above.
-        let found = unsafe { call!(table, buffer_opaque_device_memory_data_pointer { buffer: buffer }) }?;
-        pin.address = Raw(found.address.cast());
-        Ok(pin)
     }
 }
 
@@ -318,27 +293,21 @@ impl Drop for PluginBuffer {
 }
 
 impl Pin {
-    pub fn address(&self) -> *mut u8 {
-        self.address.0
-    }
-
-    /// Waits for the value, and gives its bytes if they are in the host's memory.
-    pub fn bytes(&self, bounds: &ArrayShape) -> Result<&[u8]> {
-        let buffer = &self.buffer;
+    /// The value's address, and the reference that keeps it there.
+    pub fn new(value: &Value) -> Result<(*mut u8, Self)> {
+        let (table, buffer) = (PluginBuffer::of(value).table(), PluginBuffer::of(value).raw.0);
         // SAFETY: the handle is live.
-        if !unsafe { call!(buffer.table(), buffer_is_on_cpu { buffer: buffer.raw.0 }) }?.answer {
-            return Err(lacks("reading a device's memory in place"));
-        }
-        buffer.ready().wait()?;
-        let count = buffer.logical_shape(bounds)?.bytes().min(buffer.size_on_device()?);
-        // SAFETY: the memory is the host's, has been written and is pinned.
-        Ok(unsafe { Span { start: self.address.0, count }.get() })
+        unsafe { call!(table, buffer_increase_external_reference_count { buffer: buffer }) }?;
+        let pin = Self(value.clone());
+        // SAFETY: as above.
+        let found = unsafe { call!(table, buffer_opaque_device_memory_data_pointer { buffer: buffer }) }?;
+        Ok((found.address.cast(), pin))
     }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        let (table, buffer) = (self.buffer.table(), self.buffer.raw.0);
+        let (table, buffer) = (PluginBuffer::of(&self.0).table(), PluginBuffer::of(&self.0).raw.0);
         // SAFETY: the handle is live, and has this reference.
         unsafe { call!(table, buffer_decrease_external_reference_count { buffer: buffer }) }.ok();
     }

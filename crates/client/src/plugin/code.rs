@@ -1,11 +1,11 @@
 //! Has a plugin compile, serialise and load programs.
 
-use super::connection::Raw;
+use super::connection::{Connection, Raw};
 use super::flatten::flatten;
 use super::table::{Roomy, take, text};
-use super::{Connection, lacks};
-use crate::MemoryUsage;
+use crate::backend::{Code, Compiled, lacks};
 use crate::compile::Settings;
+use crate::{Executable, MemoryUsage};
 use phlox_hlo::{Module, Snapshot};
 use phlox_pjrt_abi::pjrt::client::Program;
 use phlox_pjrt_abi::pjrt::{self as abi};
@@ -16,14 +16,16 @@ use phlox_proto::{
 use phlox_shape::{Error, ErrorKind, Result, Shape};
 use std::sync::Arc;
 
+const PAGE_BYTES: usize = 4096;
+
 /// A plugin's loaded executable.
-pub(crate) struct PluginCode {
-    pub(super) connection: Arc<Connection>,
-    pub(super) loaded: Raw<abi::Loaded>,
+pub(super) struct PluginCode {
+    connection: Arc<Connection>,
+    pub loaded: Raw<abi::Loaded>,
     executable: Raw<abi::Executable>,
     /// In the order of the lists that an execution takes and gives.
-    pub(super) devices: Vec<Raw<abi::Device>>,
-    pub(super) results: usize,
+    pub devices: Vec<Raw<abi::Device>>,
+    pub results: usize,
 }
 
 /// Row-major arrays get no layout, which asks for the plugin's default, as they do in buffers.
@@ -56,7 +58,7 @@ impl Connection {
             compile_portable_executable: *portable,
             ..Default::default()
         };
-        if self.platform_version.starts_with("phlox ") {
+        if self.platform.version.starts_with("phlox ") {
             let denormals = keep_denormals.then_some(("phlox_keep_denormals", Value::BoolField(true)));
             let cpu = cpu.map(|cpu| ("phlox_cpu", Value::StringField(cpu.name().into())));
             let entry = |(name, value): (&str, _)| (name.into(), OptionOverrideProto { value: Some(value) });
@@ -67,7 +69,7 @@ impl Connection {
         Ok(options.encode_to_vec())
     }
 
-    pub fn compile(self: &Arc<Self>, module: &Module, settings: &Settings) -> Result<PluginCode> {
+    pub fn compile(self: &Arc<Self>, module: &Module, settings: &Settings) -> Result<Code> {
         let module = flatten(module)?;
         let (code, options) = (module.to_protobuf(), self.compile_options(&module, settings)?);
         let mut program = Roomy::<Program>::new();
@@ -78,12 +80,12 @@ impl Connection {
                 self.table,
                 client_compile { client: self.raw(), program: program.as_ptr(), options: options[..].into() }
             );
-            PluginCode::new(self, compiled?.loaded, &module)
+            Ok(Box::new(PluginCode::new(self, compiled?.loaded, &module)?))
         }
     }
 
-    /// The bytes must come from [`PluginCode::serialize`], for this module and a client of the same identity.
-    pub fn load(self: &Arc<Self>, bytes: &[u8], module: &Module, settings: &Settings) -> Result<PluginCode> {
+    /// The bytes must come from [`Compiled::encode`], for this module and a client of the same identity.
+    pub fn load(self: &Arc<Self>, bytes: &[u8], module: &Module, settings: &Settings) -> Result<Code> {
         let module = flatten(module)?;
         let options = self.compile_options(&module, settings)?;
         // SAFETY: the client is live, the bytes and the options outlive the call, and the result is ours.
@@ -104,7 +106,7 @@ impl Connection {
             let wanted = assignment.devices().iter().filter(|&&id| self.is_addressable(id));
             wanted.map(|&id| Some(id)).eq(ids.iter().copied())
         });
-        fits.then_some(code)
+        fits.then(|| Box::new(code) as Code)
             .ok_or_else(|| Error::new(ErrorKind::FailedPrecondition, "its code is for other devices"))
     }
 }
@@ -132,13 +134,7 @@ impl PluginCode {
         Ok(code)
     }
 
-    pub fn serialize(&self) -> Result<Vec<u8>> {
-        let (table, executable) = (self.connection.table, self.executable.0);
-        // SAFETY: the handle is live, and the bytes are lent to us.
-        unsafe { Ok(take(call!(table, executable_serialize { executable: executable })?.bytes)) }
-    }
-
-    pub fn memory_usage(&self) -> Result<MemoryUsage> {
+    fn usage(&self) -> Result<MemoryUsage> {
         let (table, executable) = (self.connection.table, self.executable.0);
         // SAFETY: the handle is live.
         let a = unsafe { call!(table, executable_get_compiled_memory_stats { executable: executable }) }?;
@@ -154,8 +150,26 @@ impl PluginCode {
             constant_bytes: 0,
         })
     }
+}
 
-    pub fn optimised_module(&self) -> Result<Module> {
+impl Compiled for PluginCode {
+    fn encode(&self) -> Result<Vec<u8>> {
+        let (table, executable) = (self.connection.table, self.executable.0);
+        // SAFETY: the handle is live, and the bytes are lent to us.
+        unsafe { Ok(take(call!(table, executable_serialize { executable: executable })?.bytes)) }
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.usage().map_or(0, |usage| usage.code_bytes).next_multiple_of(PAGE_BYTES)
+            + PAGE_BYTES
+    }
+
+    fn memory_usage(&self, _: &Executable) -> Result<MemoryUsage> {
+        self.usage()
+    }
+
+    fn optimised_module(&self, _: &Module, _: &Settings) -> Result<Module> {
         let (table, executable, mut program) =
             (self.connection.table, self.executable.0, Roomy::<Program>::new());
         // SAFETY: the handle is live. The first call only gives the size, and the second writes that many bytes.

@@ -1,10 +1,12 @@
 //! A plugin's client and its devices.
 
+use super::backend::Hosted;
 use super::table::{Roomy, Table, text};
 use super::{Plugin, PluginOptions, store, values};
-use crate::Node;
+use crate::backend::{Backend, Platform, own};
+use crate::device::Description;
 use crate::worker::is_nested;
-use crate::{Attribute, Device};
+use crate::{Device, Node};
 use phlox_cache::Key;
 use phlox_memory::MemoryStats;
 use phlox_pjrt_abi::pjrt::device::Statistic;
@@ -13,7 +15,13 @@ use phlox_shape::{DeviceAssignment, Error, ErrorKind, Result, ensure};
 use std::sync::Arc;
 
 /// A pointer to something of a plugin's.
-pub(crate) struct Raw<T>(pub *mut T);
+pub(super) struct Raw<T>(pub *mut T);
+
+impl<T> Clone for Raw<T> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
 
 // SAFETY: the API lets any thread use its objects, and several at once.
 unsafe impl<T> Send for Raw<T> {}
@@ -41,35 +49,22 @@ impl Drop for Owner {
     }
 }
 
-pub(crate) struct Connection {
-    pub(super) table: &'static Table,
+pub(super) struct Connection {
+    pub table: &'static Table,
     owner: Owner,
-    pub platform_name: String,
-    pub platform_version: String,
-    pub attributes: Vec<(String, Attribute)>,
-    pub process_index: usize,
+    pub platform: Platform,
     pub synchronous: bool,
     /// The plugin's build, flags and kinds of device: all that decides its code, but for the program.
     pub identity: Key,
     /// By rising id.
-    devices: Vec<Description>,
+    devices: Vec<(Description, PluginDevice)>,
 }
 
-pub(crate) struct Description {
-    pub(super) raw: Raw<abi::Device>,
+#[derive(Clone)]
+pub(super) struct PluginDevice {
+    pub raw: Raw<abi::Device>,
     /// The default one, or null if the plugin knows of no memories.
-    pub(super) memory: Raw<abi::Memory>,
-    pub id: usize,
-    pub local_hardware_id: usize,
-    pub process_index: usize,
-    pub is_addressable: bool,
-    pub kind: String,
-    pub attributes: Vec<(String, Attribute)>,
-}
-
-pub(crate) struct PluginDevice {
-    pub connection: Arc<Connection>,
-    place: usize,
+    pub memory: Raw<abi::Memory>,
 }
 
 fn unsigned(number: i32) -> Result<usize> {
@@ -79,7 +74,7 @@ fn unsigned(number: i32) -> Result<usize> {
 
 /// # Safety
 /// The device is live, and this plugin's.
-unsafe fn describe(table: &Table, device: *mut abi::Device) -> Result<Description> {
+unsafe fn describe(table: &Table, device: *mut abi::Device) -> Result<(Description, PluginDevice)> {
     // SAFETY: the caller's promise. The device owns its description, and that its attributes.
     unsafe {
         let description = call!(table, device_get_description { device: device })?.description;
@@ -90,9 +85,7 @@ unsafe fn describe(table: &Table, device: *mut abi::Device) -> Result<Descriptio
             call!(table, device_local_hardware_id { device: device }).and_then(|a| unsigned(a.id));
         let attributes = call!(table, description_attributes { description: description });
         let attributes = attributes.map(|a| values::read(Span { start: a.attributes, count: a.count }));
-        Ok(Description {
-            raw: Raw(device),
-            memory: Raw(memory.unwrap_or(std::ptr::null_mut())),
+        let description = Description {
             id,
             local_hardware_id: hardware_id.unwrap_or(id),
             process_index: unsigned(
@@ -101,7 +94,11 @@ unsafe fn describe(table: &Table, device: *mut abi::Device) -> Result<Descriptio
             is_addressable: call!(table, device_is_addressable { device: device })?.addressable,
             kind: text(call!(table, description_kind { description: description })?.text),
             attributes: attributes.unwrap_or_default(),
-        })
+        };
+        Ok((
+            description,
+            PluginDevice { raw: Raw(device), memory: Raw(memory.unwrap_or(std::ptr::null_mut())) },
+        ))
     }
 }
 
@@ -116,13 +113,21 @@ fn create(table: &'static Table, options: &PluginOptions) -> Result<Owner> {
     Ok(Owner(table, Raw(created.map_err(|error| error.at("the plugin cannot make a client"))?.client), node))
 }
 
+/// The devices of a new client.
+pub(super) fn devices(plugin: Plugin, options: &PluginOptions) -> Result<Vec<Device>> {
+    let connection = Connection::new(plugin, options)?;
+    let backend: Arc<dyn Backend> = Arc::new(Hosted(connection.clone()));
+    let device = |(description, handles)| Device::new(backend.clone(), description, handles);
+    Ok(connection.devices.iter().cloned().map(device).collect())
+}
+
 impl Connection {
-    pub(super) fn new(plugin: Plugin, options: &PluginOptions) -> Result<Arc<Self>> {
+    fn new(plugin: Plugin, options: &PluginOptions) -> Result<Arc<Self>> {
         let (table, attributes) = (plugin.table, plugin.attributes()?);
         let owner = create(table, options)?;
         let client = owner.1.0;
         // SAFETY: the client is live, and owns its devices and its texts.
-        let (mut devices, platform_name, platform_version, process_index) = unsafe {
+        let (mut devices, name, version, process_index) = unsafe {
             let devices = call!(table, client_devices { client: client })?.devices.get();
             (
                 devices.iter().map(|&device| describe(table, device)).collect::<Result<Vec<_>>>()?,
@@ -131,44 +136,33 @@ impl Connection {
                 unsigned(call!(table, client_process_index { client: client })?.index)?,
             )
         };
-        if !devices.iter().any(|device| device.is_addressable) {
+        if !devices.iter().any(|(device, _)| device.is_addressable) {
             return Err(Error::new(
                 ErrorKind::NotFound,
                 "the plugin has no device that this process can use",
             ));
         }
-        devices.sort_by_key(|device| device.id);
-        let mut kinds: Vec<_> = devices.iter().map(|device| &device.kind).collect();
+        devices.sort_by_key(|(device, _)| device.id);
+        let mut kinds: Vec<_> = devices.iter().map(|(device, _)| &device.kind).collect();
         kinds.dedup();
         let build = (plugin.api_version(), plugin.file_bytes, format!("{attributes:?}"));
         let flags = ["XLA_FLAGS", "LIBTPU_INIT_ARGS"].map(std::env::var_os);
-        Ok(Arc::new(Self {
-            identity: Key::of(&(&platform_name, &platform_version, kinds, build, flags)),
-            synchronous: options.synchronous,
-            table,
-            owner,
-            platform_name,
-            platform_version,
-            attributes,
-            process_index,
-            devices,
-        }))
+        let identity = Key::of(&(&name, &version, kinds, build, flags));
+        let runtime = format!("pjrt {identity}");
+        let platform = Platform { name, version, attributes, process_index, runtime, has_compiler: true };
+        Ok(Arc::new(Self { table, owner, platform, synchronous: options.synchronous, identity, devices }))
     }
 
-    pub(super) fn raw(&self) -> *mut abi::Client {
+    pub fn raw(&self) -> *mut abi::Client {
         self.owner.1.0
     }
 
-    pub(super) fn id_of(&self, device: *mut abi::Device) -> Option<usize> {
-        self.devices.iter().find(|known| known.raw.0 == device).map(|known| known.id)
+    pub fn id_of(&self, device: *mut abi::Device) -> Option<usize> {
+        self.devices.iter().find(|(_, known)| known.raw.0 == device).map(|(known, _)| known.id)
     }
 
-    pub(super) fn is_addressable(&self, id: usize) -> bool {
-        self.devices.iter().any(|known| known.id == id && known.is_addressable)
-    }
-
-    pub fn devices(self: &Arc<Self>) -> Vec<Device> {
-        (0..self.devices.len()).map(|place| PluginDevice { connection: self.clone(), place }.into()).collect()
+    pub fn is_addressable(&self, id: usize) -> bool {
+        self.devices.iter().any(|(known, _)| known.id == id && known.is_addressable)
     }
 
     /// The client has at least this many devices.
@@ -190,17 +184,11 @@ impl Connection {
         }?;
         DeviceAssignment::new(replicas, partitions, ids.into_iter().map(unsigned).collect::<Result<_>>()?)
     }
-}
 
-impl PluginDevice {
-    pub fn description(&self) -> &Description {
-        &self.connection.devices[self.place]
-    }
-
-    pub fn memory_stats(&self) -> Result<MemoryStats> {
-        let device = self.description().raw.0;
+    pub fn memory_stats(&self, device: &Device) -> Result<MemoryStats> {
+        let device = PluginDevice::of(device).raw.0;
         // SAFETY: the device is live.
-        let theirs = unsafe { call!(self.connection.table, device_memory_stats { device: device }) }?;
+        let theirs = unsafe { call!(self.table, device_memory_stats { device: device }) }?;
         let known = |statistic: Statistic| usize::try_from(statistic.value).ok().filter(|_| statistic.known);
         let mut stats = MemoryStats::default();
         stats.bytes_in_use = theirs.bytes_in_use.try_into().unwrap_or(0);
@@ -215,5 +203,11 @@ impl PluginDevice {
             *ours = known(theirs).unwrap_or(0);
         }
         Ok(stats)
+    }
+}
+
+impl PluginDevice {
+    pub fn of(device: &Device) -> &Self {
+        own(device.private())
     }
 }

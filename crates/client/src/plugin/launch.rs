@@ -1,59 +1,65 @@
 //! Launches a plugin's executable, with the CPU's checks and its rules for donation.
 
+use super::backend::Hosted;
+use super::buffer::PluginBuffer;
+use super::code::PluginCode;
+use super::connection::PluginDevice;
 use super::table::Roomy;
-use super::{PluginBuffer, PluginCode, lacks};
+use crate::arguments::{check_argument, check_count};
+use crate::backend::{lacks, own};
 use crate::buffer::Claim;
-use crate::launch::{Executions, Share, check_argument, check_count};
-use crate::{Argument, Buffer, Dispatch, Donation, Executable, ExecuteOptions, Execution};
+use crate::launch::{Executions, Share};
+use crate::storage::Value;
+use crate::{Argument, Buffer, Dispatch, Donation, Event, Executable, ExecuteOptions, Execution};
 use phlox_pjrt_abi::pjrt::{self as abi, Span};
-use phlox_shape::{Error, ErrorKind, Result, ensure};
-use std::collections::HashSet;
+use phlox_shape::{Error, ErrorKind, Result};
 use std::ptr::null_mut;
-use std::sync::Arc;
 
 /// The arguments of a launch, for every device in turn.
 #[derive(Default)]
 struct Held<'a> {
-    buffers: Vec<Arc<PluginBuffer>>,
+    values: Vec<Value>,
     claims: Vec<Claim<'a>>,
-    read: HashSet<*const Buffer>,
     /// The parameters that the plugin must not write over. The API has one list for all devices.
     kept: Vec<i64>,
 }
 
 impl<'a> Held<'a> {
-    fn take(&mut self, argument: Argument<'a>, number: usize, donation: Donation) -> Result<()> {
-        let (buffer, may_write) = match argument {
+    /// Takes hold of an argument for the call that ends with `call`.
+    fn take(
+        &mut self,
+        argument: Argument<'a>,
+        number: usize,
+        donation: Donation,
+        call: &Event,
+    ) -> Result<()> {
+        let (value, may_write) = match argument {
             Argument::Donate(buffer) => {
-                let is_read = self.read.contains(&std::ptr::from_ref(buffer));
-                ensure!(!is_read, "the buffer is passed twice, so it cannot be donated");
-                let (claim, buffer) = buffer.claim_from_plugin()?;
+                // The plugin knows of the uses that have reached it, so these are threads in the midst of a call.
+                let (claim, value, readers) = buffer.claim(call)?;
                 self.claims.push(claim);
-                // Any holder but these two is an external reference, or another thread in the midst of a call.
-                let is_alone = Arc::strong_count(&buffer) == 2;
-                (buffer, is_alone || donation == Donation::Required)
+                let is_alone = readers.is_empty() && value.storage.is_writable();
+                (value, is_alone || donation == Donation::Required)
             }
-            Argument::Keep(buffer) => {
-                self.read.insert(buffer);
-                (buffer.in_plugin()?, false)
-            }
+            Argument::Keep(buffer) => (buffer.use_until(call)?, false),
         };
-        self.buffers.push(buffer);
+        self.values.push(value);
         self.kept.extend((!may_write && donation != Donation::Unused).then_some(number as i64));
         Ok(())
     }
 }
 
 fn raw_device(share: &Share) -> *mut abi::Device {
-    share.device.plugin().map_or(null_mut(), |device| device.description().raw.0)
+    PluginDevice::of(share.device).raw.0
 }
 
-pub(crate) fn launch(
+pub(super) fn launch(
+    hosted: &Hosted,
     executable: &Executable,
-    code: &PluginCode,
     shares: &[Share],
     options: &ExecuteOptions,
 ) -> Result<Executions> {
+    let code: &PluginCode = own(&**executable.0.code);
     let ExecuteOptions { dispatch, launch_id, channels, user_data, observer } = options;
     let given = [
         ("channels", channels.is_some()),
@@ -67,19 +73,20 @@ pub(crate) fn launch(
     if is_whole && !shares.iter().map(raw_device).eq(code.devices.iter().map(|device| device.0)) {
         return Err(Error::new(ErrorKind::Unknown, "the plugin has not kept the device assignment"));
     }
-    let (connection, name, mut held) = (&code.connection, executable.name(), Held::default());
+    let (connection, name, mut held) = (&hosted.0, executable.name(), Held::default());
     let _span = tracing::debug_span!("execute", module = name).entered();
+    let (call, returned) = Event::pending();
     for share in shares {
         check_count(executable, share)?;
         for (i, (&argument, parameter)) in share.arguments.iter().zip(executable.parameters()).enumerate() {
             check_argument(argument, parameter, share.device)
-                .and_then(|_| held.take(argument, i, parameter.donation))
+                .and_then(|_| held.take(argument, i, parameter.donation, &call))
                 .map_err(|error| error.at(format_args!("argument {i} of {name}")))?;
         }
     }
 
     let (devices, inputs, outputs) = (shares.len(), executable.parameters().len(), code.results);
-    let arguments: Vec<_> = held.buffers.iter().map(|buffer| buffer.raw.0).collect();
+    let arguments: Vec<_> = held.values.iter().map(|value| PluginBuffer::of(value).raw.0).collect();
     let (mut results, mut done) =
         (vec![null_mut::<abi::Buffer>(); devices * outputs], vec![null_mut(); devices]);
     let first_result = results.as_mut_ptr();
@@ -104,15 +111,16 @@ pub(crate) fn launch(
         )
     }?;
     held.claims.into_iter().for_each(Claim::commit);
-    drop(held.buffers);
+    drop((held.values, returned));
 
     // SAFETY: the plugin has just handed over the buffers and the events.
     let execution = |(i, share): (usize, &Share)| unsafe {
-        let pairs = results[i * outputs..].iter().zip(executable.results());
+        let (pairs, done) =
+            (results[i * outputs..].iter().zip(executable.results()), connection.table.event(done[i]));
         let buffers = pairs.map(|(&raw, shape)| {
-            Buffer::of_plugin(share.device, shape.clone(), PluginBuffer::new(connection, raw))
+            Buffer::new(share.device, shape.clone(), connection.adopt(raw, Some(done.clone())))
         });
-        Execution::of_plugin(executable, buffers.collect(), connection.table.event(done[i]))
+        Execution::new(executable, buffers.collect(), done)
     };
     let executions: Executions = shares.iter().enumerate().map(execution).collect();
     if *dispatch == Dispatch::Inline || *dispatch == Dispatch::Automatic && connection.synchronous {

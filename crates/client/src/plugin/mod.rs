@@ -1,4 +1,4 @@
-//! The second implementation of the client, over any library that speaks the PJRT C API.
+//! The backend for any library that speaks the PJRT C API.
 //!
 //! The library is trusted to keep the API's contract. Each handle here owns what it points at, and holds its
 //! client alive, so "the handle is live" is all that most calls need.
@@ -6,6 +6,7 @@
 #[macro_use]
 mod table;
 
+mod backend;
 mod buffer;
 mod code;
 mod connection;
@@ -15,13 +16,10 @@ mod options;
 mod store;
 mod values;
 
-pub(crate) use buffer::{Pin, PluginBuffer};
-pub(crate) use code::PluginCode;
-pub(crate) use connection::{Connection, PluginDevice};
-pub(crate) use launch::launch;
 pub use options::{GpuAllocator, GpuOptions, PluginOptions};
 
 use crate::{Attribute, Client, lock};
+use phlox_calls::Registry;
 use phlox_pjrt_abi::pjrt::Api;
 use phlox_shape::{Error, ErrorKind, Result, ensure};
 use std::ffi::{CStr, CString, c_void};
@@ -113,7 +111,7 @@ impl Plugin {
 
     /// A client for its devices.
     pub fn client(&self, options: &PluginOptions) -> Result<Client> {
-        Client::connect(Connection::new(*self, options)?, &options.cache)
+        Client::assemble(connection::devices(*self, options)?, &options.cache, Registry::new())
     }
 }
 
@@ -122,9 +120,4 @@ impl std::fmt::Debug for Plugin {
         let (major, minor) = self.api_version();
         write!(f, "Plugin(PJRT {major}.{minor})")
     }
-}
-
-/// The error for something that only the CPU's client can do.
-pub(crate) fn lacks(what: &str) -> Error {
-    Error::unimplemented(format!("a PJRT plugin's client does not support {what}"))
 }

@@ -1,10 +1,9 @@
 //! The ops that a program leaves to its surroundings.
 
-use super::HostChannels;
 use super::job::Task;
 use crate::event::cancelled;
-use crate::lock;
 use crate::worker::nested;
+use crate::{HostChannels, lock};
 use phlox_calls::{Call, Context, Handler, Parallel, Registry, Site};
 use phlox_executor::HostCall;
 use phlox_executor::program::{Host, HostOp};
@@ -167,7 +166,7 @@ impl Task {
         if let (HostOp::Exchange(_), Some(seat)) = (&request.op.op, &self.seat) {
             return seat.exchange(request, stop).map_err(located);
         }
-        let (site, handler) = &state.bindings.sites[request.number];
+        let (site, handler) = &self.executable.bound().bindings.sites[request.number];
         let (threads, mut context) = (
             Threads { count: self.device.runtime().pool.threads(), for_each: request.for_each },
             Context::default(),

@@ -1,21 +1,20 @@
 //! The ways to execute a program, and what they give back.
 
-mod dispatch;
-mod host;
-mod job;
-mod queue;
-mod runs;
-
-pub(crate) use dispatch::{Executions, Share, check_argument, check_count};
-pub(crate) use host::Bindings;
-pub(crate) use queue::Flight;
-pub(crate) use runs::Launches;
-
 use crate::{Buffer, Device, Event, Executable, StepTiming};
-use dispatch::launch;
 use phlox_shape::{Error, Literal, Result, Shape, ensure};
+use smallvec::SmallVec;
 use std::any::Any;
 use std::sync::Arc;
+
+/// One device's part of a launch.
+pub(crate) struct Share<'a> {
+    pub device: &'a Device,
+    /// The device's place in the assignment.
+    pub place: usize,
+    pub arguments: &'a [Argument<'a>],
+}
+
+pub(crate) type Executions = SmallVec<[Execution; 1]>;
 
 /// A buffer, and whether an execution consumes it.
 #[derive(Clone, Copy, Debug)]
@@ -94,14 +93,16 @@ impl std::fmt::Debug for ExecuteOptions {
 /// An execution on one device, which may not have ended. If it fails, so do its results and all that uses them.
 /// Dropping this does not cancel it.
 pub struct Execution {
-    results: Vec<Buffer>,
+    pub(crate) results: Vec<Buffer>,
     shape: Shape,
-    flight: Flight,
+    pub(crate) done: Event,
+    /// Takes it out of its queue, if it is in one.
+    pub(crate) withdraw: Option<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Execution {
-    pub(crate) fn of_plugin(executable: &Executable, results: Vec<Buffer>, done: Event) -> Self {
-        Self { results, shape: executable.0.signature.result_shape.clone(), flight: Flight::new(done) }
+    pub(crate) fn new(executable: &Executable, results: Vec<Buffer>, done: Event) -> Self {
+        Self { results, shape: executable.0.signature.result_shape.clone(), done, withdraw: None }
     }
 
     /// The arrays and tokens of the result, depth first. They can be used at once.
@@ -116,17 +117,17 @@ impl Execution {
 
     /// Ends when the execution does.
     pub fn done(&self) -> Event {
-        self.flight.done.clone()
+        self.done.clone()
     }
 
     /// Waits for the execution to succeed, and gives its results.
     pub fn wait(self) -> Result<Vec<Buffer>> {
-        self.flight.done.wait().map(|()| self.results)
+        self.done.wait().map(|()| self.results)
     }
 
     /// Waits, and copies the whole result to the host with its tuples and tokens.
     pub fn to_literal(&self) -> Result<Literal> {
-        self.flight.done.wait()?;
+        self.done.wait()?;
         let leaf = |(buffer, shape): (&Buffer, &Shape)| {
             if *shape == Shape::Token { Ok(Literal::Token) } else { buffer.to_literal() }
         };
@@ -136,13 +137,14 @@ impl Execution {
 
     /// Ends the execution soon with the error `Cancelled`, unless it finishes first. A plugin's always finishes.
     pub fn cancel(&self) {
-        self.flight.cancel();
+        self.done.request_stop();
+        self.withdraw.iter().for_each(|withdraw| withdraw());
     }
 }
 
 impl std::fmt::Debug for Execution {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Execution").field("done", &self.flight.done).field("results", &self.results).finish()
+        f.debug_struct("Execution").field("done", &self.done).field("results", &self.results).finish()
     }
 }
 
@@ -156,7 +158,11 @@ impl Executable {
     }
 
     fn launch_one(&self, share: Share, options: &ExecuteOptions) -> Result<Execution> {
-        launch(self, &[share], options)?.pop().ok_or_else(|| Error::internal("a launch gave no execution"))
+        self.0
+            .backend
+            .launch(self, &[share], options)?
+            .pop()
+            .ok_or_else(|| Error::internal("a launch gave no execution"))
     }
 
     /// Executes a program for one device on this thread, and gives its results. A portable one runs where its first
@@ -190,7 +196,7 @@ impl Executable {
             place: self.place(i),
             arguments,
         });
-        Ok(launch(self, &shares.collect::<smallvec::SmallVec<[_; 1]>>(), options)?.into_vec())
+        Ok(self.0.backend.launch(self, &shares.collect::<SmallVec<[_; 1]>>(), options)?.into_vec())
     }
 
     /// Launches one device's share of the program. The n-th such launch of this executable on each device, among

@@ -3,7 +3,7 @@
 use super::job::{Job, Task};
 use crate::event::cancelled;
 use crate::worker::{Workers, is_nested};
-use crate::{Device, Event, lock};
+use crate::{Device, Event, Execution, lock};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
@@ -32,8 +32,7 @@ struct Queued {
 }
 
 impl Flight {
-    /// One that is in no queue of ours.
-    pub fn new(done: Event) -> Self {
+    pub fn inline(done: Event) -> Self {
         Self { done, queued: None }
     }
 
@@ -97,22 +96,23 @@ pub(super) fn keep_order(task: &mut Task, is_inline: bool, apart: Option<u64>) {
     task.after.extend(earlier);
 }
 
-pub(super) fn record(device: &Device, flight: &Flight) {
+pub(super) fn record(device: &Device, flight: Flight) {
     let mut flights = lock(&device.queues().flights);
     flights.retain(|flight| !flight.done.is_done());
-    flights.push(flight.clone());
+    flights.push(flight);
 }
 
-pub(super) fn enqueue(mut job: Job, flight: &mut Flight, apart: Option<u64>) {
+pub(super) fn enqueue(mut job: Job, execution: &mut Execution, apart: Option<u64>) {
     keep_order(&mut job.task, false, apart);
     let (device, thread) = (job.task.device.clone(), thread::current().id());
     let (has_effects, exchanges) = (job.task.has_effects(), job.task.exchanges());
-    flight.queued =
-        Some(Arc::new(Queued { job: Mutex::new(Some(job)), thread, has_effects, exchanges, apart }));
-    record(&device, flight);
+    let queued = Some(Arc::new(Queued { job: Mutex::new(Some(job)), thread, has_effects, exchanges, apart }));
+    let flight = Flight { done: execution.done(), queued };
+    record(&device, flight.clone());
+    let kept = flight.clone();
+    execution.withdraw = Some(Box::new(move || kept.cancel()));
     let workers =
         if is_nested() || apart.is_some() { &Workers::temporary() } else { &device.queues().launches };
-    let flight = flight.clone();
     workers.push(Some(thread), move |started| match (flight.take(), started) {
         (Some(job), Ok(())) => job.run(),
         (Some(job), Err(error)) => job.fail(error),

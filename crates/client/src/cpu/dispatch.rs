@@ -3,14 +3,14 @@
 use super::job::{Input, Job, Task};
 use super::queue::{Flight, enqueue, keep_order, oldest_if_full, queued, record};
 use super::runs::is_whole;
-use super::{Argument, Dispatch, ExecuteOptions, Execution};
+use crate::arguments::{check_argument, check_count};
 use crate::buffer::Claim;
-use crate::compile::Code;
+use crate::launch::{Executions, Share};
 use crate::storage::{Storage, Value};
 use crate::worker::is_nested;
-use crate::{Buffer, Device, Donation, Event, Executable, Parameter, lock};
+use crate::{Argument, Buffer, Dispatch, Event, Executable, ExecuteOptions, Execution, Parameter, lock};
 use phlox_memory::Purpose;
-use phlox_shape::{ArrayShape, Error, ErrorKind, Result, ensure};
+use phlox_shape::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,53 +25,8 @@ const ROOM_PATIENCE: Duration = Duration::from_millis(100);
 /// Keeps the ids of other runs apart from launch ids.
 const FIRST_RUN_ID: u64 = 1 << 32;
 
-/// One device's part of a launch.
-pub(crate) struct Share<'a> {
-    pub device: &'a Device,
-    /// The device's place in the assignment.
-    pub place: usize,
-    pub arguments: &'a [Argument<'a>],
-}
-
 type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
-pub(crate) type Executions = SmallVec<[Execution; 1]>;
 type Jobs = SmallVec<[Job; 1]>;
-
-/// Whether an array of the shape `found` is, or may turn out to be, one of the shape `wanted`.
-pub(super) fn may_fit(found: &ArrayShape, wanted: &ArrayShape) -> bool {
-    let fits = |d: usize| match (found.is_dynamic_dim(d), wanted.is_dynamic_dim(d)) {
-        (false, false) => found.dims()[d] == wanted.dims()[d],
-        (false, true) => found.dims()[d] <= wanted.dims()[d],
-        (true, false) => found.dims()[d] >= wanted.dims()[d],
-        (true, true) => true,
-    };
-    found.ty() == wanted.ty() && found.rank() == wanted.rank() && (0..found.rank()).all(fits)
-}
-
-#[inline]
-pub(crate) fn check_count(executable: &Executable, share: &Share) -> Result<()> {
-    let (wanted, given) = (executable.parameters().len(), share.arguments.len());
-    ensure!(wanted == given, "{} takes {wanted} arguments, but was given {given}", executable.name());
-    Ok(())
-}
-
-/// Checks that an argument suits its parameter, and says whether it has the very same static shape.
-#[inline]
-pub(crate) fn check_argument(argument: Argument, parameter: &Parameter, device: &Device) -> Result<bool> {
-    let (buffer, wanted) = (argument.buffer(), &parameter.shape);
-    if buffer.device() != device {
-        let whose = if buffer.device().shares_client(device) { "" } else { " of another client" };
-        let place = buffer.device();
-        return Err(Error::invalid(format!("it is on {place:?}{whose}, but the program runs on {device:?}")));
-    }
-    let is_exact = buffer.shape() == wanted && !wanted.is_dynamic();
-    ensure!(is_exact || may_fit(buffer.shape(), wanted), "expected {wanted}, found {}", buffer.shape());
-    ensure!(
-        parameter.donation != Donation::Required || matches!(argument, Argument::Donate(_)),
-        "it is updated in place, so it must be donated"
-    );
-    Ok(is_exact)
-}
 
 /// Checks one argument, and takes hold of it for the run that ends with `done`.
 fn take<'a>(
@@ -133,11 +88,8 @@ fn prepare<'a>(
         results.push(Buffer::new(device, shape.clone(), Value { storage, defined: done.clone(), logical }));
     }
     // The arena is allocated when the run starts, so that one thread's queued runs share one.
-    device.memory().check(Purpose::Temporary(executable.0.code.loaded().arena_bytes()))?;
-    Ok((
-        Job { task, promise },
-        Execution { results, shape: signature.result_shape.clone(), flight: Flight::new(done) },
-    ))
+    device.memory().check(Purpose::Temporary(executable.loaded().arena_bytes()))?;
+    Ok((Job { task, promise }, Execution::new(executable, results, done)))
 }
 
 /// What a launch has to do once it has let go of the lock.
@@ -155,8 +107,8 @@ fn waits(options: &ExecuteOptions, jobs: &Jobs) -> bool {
     let Task { device, executable, .. } = &jobs[0].task;
     // Such a program is how JAX copies a host's array, which its owner may change as soon as that returns.
     let copies_loan = || {
-        executable.0.only_moves
-            && jobs.iter().flat_map(|job| &job.task.inputs).any(|input| input.value.storage.is_lent())
+        executable.bound().only_moves
+            && jobs.iter().flat_map(|job| &job.task.inputs).any(|input| input.value.storage.is_lent)
             && jobs.iter().all(|job| job.task.is_ready())
     };
     options.dispatch == Dispatch::Inline
@@ -182,7 +134,7 @@ fn attempt(
     jobs: &mut Jobs,
     executions: &mut Executions,
 ) -> Result<Next> {
-    let (state, device) = (&executable.0, shares[0].device);
+    let (state, device) = (executable.bound(), shares[0].device);
     let mut launches = lock(&device.runtime().launches);
     launches.count += 1;
     let (run_id, mut claims) =
@@ -193,7 +145,7 @@ fn attempt(
         executions.push(execution);
     }
     let (cost_ns, exchanges) = (
-        state.measured_ns.as_ref().map_or(state.code.loaded().cost_ns(), |measured| measured.load(Relaxed)),
+        state.measured_ns.as_ref().map_or(state.cost_ns, |measured| measured.load(Relaxed)),
         state.bindings.exchanges,
     );
     let is_cheap = || (cost_ns < CHEAP_NS && !state.has_effects || is_nested()) && jobs[0].task.is_ready();
@@ -221,12 +173,10 @@ fn attempt(
     if is_inline {
         keep_order(&mut jobs[0].task, true, None);
         if state.measured_ns.is_some() {
-            record(device, &executions[0].flight);
+            record(device, Flight::inline(executions[0].done()));
         }
     } else {
-        jobs.drain(..)
-            .zip(executions)
-            .for_each(|(job, execution)| enqueue(job, &mut execution.flight, apart));
+        jobs.drain(..).zip(executions).for_each(|(job, execution)| enqueue(job, execution, apart));
     }
     Ok(next)
 }
@@ -234,7 +184,7 @@ fn attempt(
 /// A refused launch still takes its place in its run and fails it, so that no other device waits for it.
 #[cold]
 fn refuse(executable: &Executable, shares: &[Share], options: &ExecuteOptions, error: Error) -> Error {
-    if executable.0.bindings.exchanges {
+    if executable.bound().bindings.exchanges {
         let (run, _) = lock(&shares[0].device.runtime().launches).join(executable, shares, options.launch_id);
         shares.iter().for_each(|share| run.seat(share.place).leave(Err(error.clone())));
     }
@@ -246,10 +196,7 @@ pub(super) fn launch(
     shares: &[Share],
     options: &ExecuteOptions,
 ) -> Result<Executions> {
-    if let Code::Plugin(code) = &*executable.0.code {
-        return crate::plugin::launch(executable, code, shares, options);
-    }
-    if executable.0.bindings.exchanges
+    if executable.bound().bindings.exchanges
         && let (Some(cluster), Some(assignment)) =
             (&shares[0].device.runtime().cluster, executable.assignment())
     {
@@ -262,11 +209,11 @@ pub(super) fn launch(
             Ok(Next::Finish) => {
                 if let Some(job) = jobs.pop() {
                     job.run();
-                    if executions[0].flight.done.outcome() == Some(Ok(())) {
+                    if executions[0].done.outcome() == Some(Ok(())) {
                         executions[0].results.iter_mut().for_each(Buffer::mark_ready);
                     }
                 } else {
-                    executions.iter().for_each(|execution| drop(execution.flight.done.wait()));
+                    executions.iter().for_each(|execution| drop(execution.done.wait()));
                 }
                 return Ok(executions);
             }

@@ -1,9 +1,9 @@
 //! Ties together the shares of a run whose devices trade arrays.
 
-use super::Share;
+use super::Runtime;
 use crate::Executable;
-use crate::client::Runtime;
 use crate::executable::State;
+use crate::launch::Share;
 use phlox_executor::HostCall;
 use phlox_executor::exchange::{Rendezvous, pattern};
 use phlox_shape::{Error, ErrorKind, Result};
@@ -65,9 +65,8 @@ impl Launches {
         let ids =
             executable.assignment().map_or_else(|| vec![first.device.id()], |all| all.devices().to_vec());
         let Runtime { cluster, collective_timeout, .. } = first.device.runtime();
-        let transport = cluster
-            .as_ref()
-            .and_then(|cluster| cluster.begin(&ids, launch_id, pattern(executable.0.code.loaded())));
+        let transport =
+            cluster.as_ref().and_then(|cluster| cluster.begin(&ids, launch_id, pattern(executable.loaded())));
         let rendezvous = Rendezvous::new(ids, *collective_timeout, transport);
         Run { rendezvous: Arc::new(rendezvous), turn: self.count }
     }

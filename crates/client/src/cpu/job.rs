@@ -1,12 +1,11 @@
 //! One device's share of a run, from its arguments being ready to its results being so.
 
-use super::ExecuteOptions;
-use super::dispatch::may_fit;
 use super::runs::Seat;
+use crate::arguments::may_fit;
 use crate::event::cancelled;
 use crate::storage::{Value, copy_corner, resized};
 use crate::worker::is_nested;
-use crate::{Device, Event, Executable, Promise};
+use crate::{Device, Event, Executable, ExecuteOptions, Promise};
 use phlox_executor::{HostCall, Launch};
 use phlox_memory::{Block, Purpose};
 use phlox_shape::{ArrayShape, Error, Result, ensure};
@@ -43,7 +42,7 @@ pub(super) struct Task {
     is_nested: bool,
 }
 
-/// A run's temporary memory, which counts among its device's [`arenas`](crate::device::Queues::arenas).
+/// A run's temporary memory, which counts among its device's [`arenas`](super::Queues::arenas).
 struct Arena<'a>(Option<Block>, &'a AtomicUsize);
 
 impl Drop for Arena<'_> {
@@ -107,11 +106,12 @@ impl Task {
 
     /// Whether it does anything that must keep the order of its device's launches.
     pub fn has_effects(&self) -> bool {
-        self.executable.0.has_effects && self.executable.0.bindings.reaches_out
+        let bound = self.executable.bound();
+        bound.has_effects && bound.bindings.reaches_out
     }
 
     pub fn exchanges(&self) -> bool {
-        self.executable.0.bindings.exchanges
+        self.executable.bound().bindings.exchanges
     }
 
     pub fn is_ready(&self) -> bool {
@@ -210,7 +210,7 @@ impl Task {
 
     fn run(&self, stop: &AtomicBool) -> Result<()> {
         self.wait(stop)?;
-        let (state, loaded) = (&self.executable.0, self.executable.0.code.loaded());
+        let (state, loaded) = (&self.executable.0, self.executable.loaded());
         let _span =
             tracing::debug_span!("execute", module = state.module.name, device = self.device.id()).entered();
         let (mut arguments, mut sizes, mut copies) = (SmallVec::<[_; 16]>::new(), Vec::new(), Vec::new());
@@ -238,7 +238,7 @@ impl Task {
         (launch.stop, launch.observer) =
             (Some(stop), self.options.observer.as_deref().map(|observer| observer as _));
         launch.host = Some(&host);
-        let timer = state.measured_ns.as_ref().map(|measured| (measured, Instant::now()));
+        let timer = self.executable.bound().measured_ns.as_ref().map(|measured| (measured, Instant::now()));
         // SAFETY: each argument has its parameter's shape, and this run is one of its uses. The results and the arena
         // are this run's alone: a donated argument's readers have ended, and nothing reads a result before the run has.
         unsafe { loaded.run(&launch) }?;
