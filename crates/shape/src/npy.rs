@@ -19,13 +19,19 @@ fn code(ty: ElementType) -> String {
 }
 
 fn element_type(name: &str, raw: Option<ElementType>) -> Result<ElementType> {
-    // `ml_dtypes` saves f8e5m2 as a float of one byte.
-    if name.starts_with('V') || name == "f1" {
+    // `ml_dtypes` saves f8e5m2, and no other type, as a float of one byte.
+    if name == "f1" {
+        return Ok(ElementType::F8E5M2);
+    }
+    if let Some(width) = name.strip_prefix('V') {
+        let name = name.escape_debug();
         let ty = raw
             .ok_or_else(|| Error::invalid(format!("the raw elements `{name}` could be of several types")))?;
+        ensure!(width.parse() == Ok(ty.bytes()), "the raw elements `{name}` do not have the width of {ty}");
+        let own = code(ty);
         ensure!(
-            name[1..].parse() == Ok(ty.bytes()),
-            "the raw elements `{name}` do not have the width of {ty}"
+            own.starts_with('V'),
+            "the raw elements `{name}` are of a type that NumPy lacks, not {ty}, which it saves as `{own}`"
         );
         return Ok(ty);
     }
@@ -72,8 +78,8 @@ fn dimensions(text: &str) -> Option<Vec<usize>> {
 impl Array {
     /// Reads a `.npy` file, in either order and either endianness.
     ///
-    /// NumPy saves the types that it lacks, such as `bf16`, as raw bytes. Those are taken to be of type `raw`.
-    /// Any other file names its own type, whatever `raw` is.
+    /// NumPy saves the types that it lacks, such as `bf16`, as raw bytes. Those are taken to be of type `raw`,
+    /// which must be such a type. Any other file names its own type, whatever `raw` is.
     pub fn from_npy(file: &[u8], raw: Option<ElementType>) -> Result<Self> {
         let (header, data) = Header::split(file)?;
         let descr = header.get("descr", |text| text.strip_prefix(['\'', '"'])?.split(['\'', '"']).next())?;

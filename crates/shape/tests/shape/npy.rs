@@ -46,10 +46,26 @@ fn fortran_order_and_big_endian_are_converted() {
 }
 
 #[test]
+fn raw_bytes_are_only_for_types_that_numpy_lacks() {
+    let numpys = "pred s8 s16 s32 s64 u8 u16 u32 u64 f16 f32 f64 c64 c128";
+    for &ty in ElementType::ALL {
+        let raw = file(&format!("'<V{}'", ty.bytes()), "False", "()", &vec![0; ty.bytes()]);
+        assert_eq!(
+            Array::from_npy(&raw, Some(ty)).is_err(),
+            numpys.split(' ').any(|name| name == ty.name()),
+            "{ty}"
+        );
+        let named = Array::from_npy(&file("'<f1'", "False", "()", &[0x3c]), Some(ty)).unwrap();
+        assert_eq!((named.shape().ty(), named.get(0).to_f64()), (ElementType::F8E5M2, 1.0));
+    }
+}
+
+#[test]
 fn bad_files_are_refused() {
     let cases = [
         (file("'<V2'", "False", "()", &[0; 2]), None, "several types"),
         (file("'<V2'", "False", "()", &[0; 2]), Some(ElementType::S4), "width of s4"),
+        (file("'<V2'", "False", "()", &[0; 2]), Some(ElementType::F16), "not f16, which it saves as `f2`"),
         (file("'|O'", "False", "()", &[]), None, "`O` is not an element type"),
         (file("[('a', '<i4')]", "False", "()", &[0; 4]), None, "`descr`"),
         (file("'<i4'", "False", "(-1,)", &[]), None, "`shape`"),
