@@ -23,7 +23,7 @@ pub enum Call {
     Scan(Scan),
     /// (input, output).
     Fft(Fft),
-    /// (a, factor).
+    /// (a, factor), and then s32 orders if it reports them.
     Cholesky(Cholesky),
     /// (a, b, x).
     TriangularSolve(TriangularSolve),
@@ -324,6 +324,8 @@ pub struct Cholesky {
     pub n: usize,
     /// Whether to use the lower triangle.
     pub lower: bool,
+    /// Whether to give, for each matrix, the order of its first leading minor that is not positive, or else 0.
+    pub reports: bool,
 }
 
 /// Solves `op(a) x = b` or `x op(a) = b`, where `b` and `x` are `[batch, m, n]`.

@@ -1,7 +1,7 @@
 //! `syevd` and `gesdd`, through faer.
 //!
 //! They work in double precision whatever the type, which halves the code that faer generates. A matrix that is
-//! not finite gives NaN throughout, and an `info` of 1.
+//! not finite gives NaN throughout, and an `info` of 1, or LAPACK's -4 for a NaN in `gesdd`.
 
 use super::batch::{cast, for_each};
 use super::field::{Field, largest, product, view, view_mut};
@@ -233,6 +233,7 @@ pub(super) fn svd<T: Field>(site: &Site) -> Loaded {
         &[matrix],
         &[matrix, values, (T::TYPE, &[a.rows, left]), (T::TYPE, &[right, a.columns]), (S32, &[])],
     )?;
+    let checks_for_nan = site.target().contains("gesdd");
     Ok(Arc::new(move |call: &mut Call| {
         let arrays = [
             updated(call, 0)?,
@@ -248,6 +249,10 @@ pub(super) fn svd<T: Field>(site: &Site) -> Loaded {
             &|_, [x, values, u, vt, info], parallel| {
                 let outcome = svd_one::<T>((a, cast(x)), mode, (cast(values), cast(u), cast(vt)), parallel);
                 report::<T>(outcome, info, values, &mut [cast(u), cast(vt)]);
+                if outcome.is_none() && checks_for_nan && cast::<T>(x).iter().any(|x| x.widen().is_nan()) {
+                    // The matrix is its fourth argument.
+                    cast(info).fill(-4i32);
+                }
             },
         );
         Ok(())

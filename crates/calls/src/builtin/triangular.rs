@@ -48,20 +48,23 @@ impl Kernel {
     }
 }
 
-/// Unlike LAPACK, this zeroes the other triangle, and a failure gives NaN throughout with an `info` of 1.
+/// Unlike LAPACK, this zeroes the other triangle, and a failure gives NaN throughout.
 pub(super) fn cholesky<T: Field>(site: &Site) -> Loaded {
     let ty = T::TYPE;
     let (a, lower) = (Matrices::of(site, 0)?, letter(site, "uplo", "LU")? == 'U');
     let matrix = (ty, &[a.rows, a.rows][..]);
     expect(site, &[matrix], &[matrix, (S32, &[])])?;
-    let kernel = Kernel::new(&kernels::Call::Cholesky(Cholesky { ty, batch: a.count, n: a.rows, lower }))?;
+    let kernel = Kernel::new(&kernels::Call::Cholesky(Cholesky {
+        ty,
+        batch: a.count,
+        n: a.rows,
+        lower,
+        reports: true,
+    }))?;
     Ok(Arc::new(move |call: &mut Call| {
-        let (factors, info) = (updated(call, 0)?, call.result::<i32>(1)?);
-        // SAFETY: the array has the plan's shape, and this kernel can work in place.
-        unsafe { kernel.run(&[factors.as_mut_ptr(); 2], call.context().parallel) };
-        info.fill(0);
-        let corners = cast::<T>(factors).iter().step_by((a.rows * a.rows).max(1));
-        info.iter_mut().zip(corners).for_each(|(info, corner)| *info = corner.widen().is_nan().into());
+        let (factors, info) = (updated(call, 0)?.as_mut_ptr(), call.result_bytes(1)?.as_mut_ptr());
+        // SAFETY: the arrays have the plan's shapes, and this kernel can work in place.
+        unsafe { kernel.run(&[factors, factors, info], call.context().parallel) };
         Ok(())
     }))
 }

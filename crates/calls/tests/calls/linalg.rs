@@ -173,6 +173,55 @@ fn cholesky_reads_one_triangle_and_reports_failure() {
 }
 
 #[test]
+fn cholesky_reports_the_first_minor_that_is_not_positive() {
+    let _mode = FloatMode::enter(false);
+    for (i, n) in [0, 1, 5, 12, 13, 70, 150, 400].into_iter().enumerate() {
+        let ((prefix, ty), uplo) = (TYPES[i % 4], ['L', 'U', 'U'][i % 3]);
+        // Each order has a pivot that is negative, zero or NaN, and so has the last.
+        let orders = [n / 2, 0, n * 9 / 10];
+        let spoilt = |order: usize, pivot: f64| {
+            Matrix::identity(n).map(|i, j, x| {
+                if order > 0 && i == j && (i + 1 == order || i + 1 == n) { pivot.into() } else { x }
+            })
+        };
+        for pivot in [-1.0, 0.0, f64::NAN] {
+            let operand = batch(ty, &orders.map(|order| spoilt(order, pivot)));
+            let target = format!("lapack_{prefix}potrf_ffi");
+            let results = run(&target, &[("uplo", uplo)], &[operand], &[(ty, &[n, n]), (S32, &[])]);
+            assert_eq!(
+                results[1].to_vec(),
+                Ok(orders.map(|order| order as i32).to_vec()),
+                "{ty} {n} {pivot}"
+            );
+        }
+    }
+}
+
+#[test]
+fn lu_reports_the_first_zero_pivot() {
+    for (count, n, order) in [(1, 5, 3), (9, 5, 5), (2, 45, 29)] {
+        let a = Matrix::random(F64, n, n, 0)
+            .map(|_, j, x| if j + 1 == order || j + 1 == n { C::ZERO } else { x });
+        let results = run(
+            "lapack_dgetrf_ffi",
+            &[],
+            &[batch(F64, &vec![a; count])],
+            &[(F64, &[n, n]), (S32, &[n]), (S32, &[])],
+        );
+        assert_eq!(results[2].to_vec(), Ok(vec![order as i32; count]));
+    }
+}
+
+#[test]
+fn gesdd_calls_a_nan_an_illegal_argument() {
+    let x = batch(F32, &[Matrix::identity(2), Matrix::identity(2).triangle(false, f64::NAN)]);
+    let (square, vector) = ((F32, &[2, 2][..]), (F32, &[2][..]));
+    let results =
+        run("lapack_sgesdd_ffi", &[("mode", 'A')], &[x], &[square, vector, square, square, (S32, &[])]);
+    assert_eq!(results[4].to_vec(), Ok(vec![0, -4]));
+}
+
+#[test]
 fn triangular_solves_in_every_variant() {
     let _mode = FloatMode::enter(false);
     for ((prefix, ty), variant) in TYPES.into_iter().flat_map(|ty| (0..48).map(move |variant| (ty, variant)))

@@ -105,6 +105,7 @@ pub(crate) fn recognise(
             batch: batch(result, 2),
             n: last(result, 1),
             lower,
+            reports: false,
         }),
         Op::TriangularSolve(solve) => Call::TriangularSolve(kernels::TriangularSolve {
             ty: result.ty(),

@@ -210,7 +210,7 @@ pub fn all() -> Vec<Case> {
         cases.push(Case::new(format!("fft {kind:?} 8x256x256"), call, &[(C64, 8 * 256 * 129); 2]));
     }
     for (batch, n) in [(1, 512), (4096, 8), (64, 32)] {
-        let call = Call::Cholesky(Cholesky { ty: F64, batch, n, lower: true });
+        let call = Call::Cholesky(Cholesky { ty: F64, batch, n, lower: true, reports: false });
         cases.push(Case::new(format!("cholesky f64 {batch}x{n}"), call, &[(F64, batch * n * n); 2]));
     }
     for (batch, m, n, transpose) in

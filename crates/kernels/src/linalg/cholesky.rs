@@ -9,11 +9,14 @@ use crate::{Cholesky, Env, Isa, Parallel};
 use phlox_shape::Result;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 /// The greatest order that is factored by scalar code.
 const TINY: usize = 12;
 /// Threads share the rows below each diagonal block of this order.
 const BLOCK: usize = 128;
+
+type Outcome = std::result::Result<(), usize>;
 
 struct Factoriser<T> {
     spec: Cholesky,
@@ -23,7 +26,7 @@ struct Factoriser<T> {
 }
 
 pub(crate) fn plan(spec: &Cholesky, isa: Isa) -> Result<Box<dyn Kernel>> {
-    if spec.batch == 0 || spec.n == 0 {
+    if spec.batch == 0 || (spec.n == 0 && !spec.reports) {
         return Ok(Box::new(Nothing));
     }
     with_field!(spec.ty, "a Cholesky factorisation", T => {
@@ -31,14 +34,14 @@ pub(crate) fn plan(spec: &Cholesky, isa: Isa) -> Result<Box<dyn Kernel>> {
     })
 }
 
-// The methods take matrices of the plan's order, and return whether `a` is positive definite so far.
+// The methods take matrices of the plan's order, and fail at the first row whose pivot is not positive.
 impl<T: Field> Factoriser<T> {
     /// The transpose of the upper factor is the lower factor of the transpose.
     fn view(&self, matrix: &Shared<T>) -> View<T> {
         View::row_major(matrix.get(), self.spec.n).transposed_if(!self.spec.lower)
     }
 
-    unsafe fn factor_tiny(&self, a: View<T>, l: View<T>) -> bool {
+    unsafe fn factor_tiny(&self, a: View<T>, l: View<T>) -> Outcome {
         // SAFETY: the views have these elements.
         unsafe {
             for column in 0..self.spec.n {
@@ -47,7 +50,7 @@ impl<T: Field> Factoriser<T> {
                         rest - l.get(row, i).times(l.get(column, i).conjugate())
                     })
                 };
-                let Some(root) = rest(column).positive_root() else { return false };
+                let root = rest(column).positive_root().ok_or(column)?;
                 l.at(column, column).write(root);
                 for row in column + 1..self.spec.n {
                     l.at(row, column).write(rest(row).over(root));
@@ -55,7 +58,7 @@ impl<T: Field> Factoriser<T> {
                 }
             }
         }
-        true
+        Ok(())
     }
 
     /// Computes `columns` of a panel's worth of `rows` of the factor, whose earlier columns are done. The columns
@@ -67,7 +70,7 @@ impl<T: Field> Factoriser<T> {
         rows: Range<usize>,
         columns: Range<usize>,
         scratch: *mut u8,
-    ) -> bool {
+    ) -> Outcome {
         let panel = Panel::<T>::new(self.isa, self.tiles, scratch, rows.len());
         // The panel is the adjoint of these rows.
         let [from, to] = [a, l].map(|view| view.from(rows.start, 0).transposed_if(true));
@@ -87,7 +90,7 @@ impl<T: Field> Factoriser<T> {
                 self.isa,
             );
             if columns.end <= rows.start {
-                return true;
+                return Ok(());
             }
             panel.map(solved, |value| -value.conjugate());
             for strip in chunks(rows.clone(), panel.height()) {
@@ -97,7 +100,7 @@ impl<T: Field> Factoriser<T> {
                     let known = |i: usize| l.get(row, i).times(panel.rows.get(i, diagonal));
                     let square =
                         (strip.start..row).fold(panel.rows.get(row, diagonal), |sum, i| sum.plus(known(i)));
-                    let Some(root) = square.positive_root() else { return false };
+                    let root = square.positive_root().ok_or(row)?;
                     // Lanes before the diagonal hold the other triangle of `a`, and nothing reads their results.
                     panel.substitute(l, strip.start, row, |sum| sum.over(-root));
                     l.at(row, row).write(root);
@@ -107,13 +110,12 @@ impl<T: Field> Factoriser<T> {
                 }
             }
         }
-        true
+        Ok(())
     }
 
-    unsafe fn factor_blocked(&self, a: &Shared<T>, l: &Shared<T>, parallel: &dyn Parallel) -> bool {
+    unsafe fn factor_blocked(&self, a: &Shared<T>, l: &Shared<T>, parallel: &dyn Parallel) -> Outcome {
         let (n, width) = (self.spec.n, self.tiles.width());
-        let definite = std::sync::atomic::AtomicBool::new(true);
-        let relaxed = std::sync::atomic::Ordering::Relaxed;
+        let failure = OnceLock::new();
         for block in chunks(0..n, if n > 3 * BLOCK && self.spec.batch < 4 { BLOCK } else { n }) {
             // SAFETY: a group of rows is factored after those above it, or beside others that it does not read.
             unsafe {
@@ -127,10 +129,12 @@ impl<T: Field> Factoriser<T> {
                             scratch,
                         )
                     };
-                    definite.store(chunks(block.clone(), width).all(factor), relaxed);
+                    if let Err(row) = chunks(block.clone(), width).try_for_each(factor) {
+                        failure.get_or_init(|| row);
+                    }
                 });
-                if !definite.load(relaxed) {
-                    return false;
+                if let Some(&row) = failure.get() {
+                    return Err(row);
                 }
                 let cost =
                     ((n - block.end) * block.end * block.len()) as f64 * 0.16 / self.tiles.lanes as f64;
@@ -138,7 +142,8 @@ impl<T: Field> Factoriser<T> {
                     for rows in
                         chunks(block.end + groups.start * width..n.min(block.end + groups.end * width), width)
                     {
-                        self.factor_rows(self.view(a), self.view(l), rows, block.clone(), scratch);
+                        // These rows have no pivot in the block.
+                        _ = self.factor_rows(self.view(a), self.view(l), rows, block.clone(), scratch);
                     }
                 });
             }
@@ -148,7 +153,7 @@ impl<T: Field> Factoriser<T> {
             // SAFETY: the row has these elements.
             unsafe { l.get().add(row * n + unused.start).write_bytes(0, unused.len()) };
         }
-        true
+        Ok(())
     }
 }
 
@@ -169,17 +174,21 @@ impl<T: Field> Kernel for Factoriser<T> {
 
     unsafe fn run(&self, buffers: &[*mut u8], env: &Env) {
         let (arrays, n) = ([0, 1].map(|i| Shared::<T>::new(buffers[i])), self.spec.n);
+        let orders = self.spec.reports.then(|| Shared::<i32>::new(buffers[2]));
         let factor = |matrix: usize, parallel: &dyn Parallel| {
             let [a, l] =
                 [0, 1].map(|i| Shared::<T>::new(arrays[i].get().wrapping_add(matrix * n * n).cast()));
             // SAFETY: matrices are separate.
             unsafe {
-                let definite = match n {
+                let outcome = match n {
                     0..=TINY => self.factor_tiny(self.view(&a), self.view(&l)),
                     _ => self.factor_blocked(&a, &l, parallel),
                 };
-                if !definite {
+                if outcome.is_err() {
                     std::slice::from_raw_parts_mut(l.get(), n * n).fill(T::NAN);
+                }
+                if let Some(orders) = &orders {
+                    orders.get().add(matrix).write(outcome.map_or_else(|row| row as i32 + 1, |()| 0));
                 }
             }
         };

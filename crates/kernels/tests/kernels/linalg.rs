@@ -42,7 +42,7 @@ fn cholesky_recovers_the_factor() {
                 (true, false) => l[j * n + i].conj(),
             }));
         }
-        let call = Call::Cholesky(Cholesky { ty, batch, n, lower });
+        let call = Call::Cholesky(Cholesky { ty, batch, n, lower, reports: false });
         Case::new(call, vec![encode(ty, &a)], vec![a.len() * ty.bytes()]).expect(
             ty,
             &expected,
