@@ -4,4 +4,5 @@ mod contract;
 mod harness;
 mod linalg;
 mod order;
+mod running_sums;
 mod streams;
