@@ -83,7 +83,7 @@ fn part(x: &Array, dim: usize, rank: usize, count: usize) -> Result<Array> {
 /// Folds from the first member to the last. A sum of narrow floats is made in `f32`.
 fn reduce(evaluator: &Evaluator, x: &[&Array], reducer: ComputationId) -> Result<Array> {
     let (mut function, ty) = (Function::new(evaluator, reducer), x[0].shape().ty());
-    let is_narrow_sum = function.sum_type().is_some() && ty.accumulator() != ty;
+    let is_narrow_sum = function.sum_types() == [Some(ty)] && ty.accumulator() != ty;
     let mut failure = Ok(());
     let result = tabulate(x[0].shape(), &mut |i| {
         if is_narrow_sum {

@@ -5,9 +5,9 @@ use crate::devices::Network;
 use crate::element::{ElementOp, Mode};
 use crate::{
     CustomCalls, Options, collective, contraction, custom, dynamic, fft, indexing, linalg, movement, norm,
-    random, reduction, sort,
+    random, reduction, scan, sort,
 };
-use phlox_hlo::{Collective, Computation, ComputationId, InstrId, Instruction, Module, Op, Scan};
+use phlox_hlo::{Collective, Computation, ComputationId, InstrId, Instruction, Module, Op};
 use phlox_shape::{Array, ArrayShape, Error, Literal, Result, Scalar, Shape};
 use smallvec::SmallVec;
 use std::cell::Cell;
@@ -144,7 +144,7 @@ impl<'a> Evaluator<'a> {
                 };
                 self.run(branches[branch], std::slice::from_ref(operands[1 + branch]))
             }
-            Op::Scan(scan) => self.scan(scan, operands, shape),
+            Op::Scan(scan) => scan::scan(self, scan, operands, shape),
             Op::CustomCall(call) if call.target != "TopK" => match self.custom_calls {
                 Some(calls) => custom::apply(calls, call, operands, shape),
                 None => {
@@ -169,35 +169,6 @@ impl<'a> Evaluator<'a> {
         }
         let [result] = state;
         Ok(result)
-    }
-
-    #[inline(never)]
-    fn scan(&self, scan: &Scan, operands: &[&Literal], shape: &Shape) -> Result<Literal> {
-        let (inputs, carries) = operands.split_at(operands.len() - scan.carries);
-        let mut carries: Vec<_> = carries.iter().copied().cloned().collect();
-        let length = inputs[0].as_array()?.shape().dims()[scan.dim];
-        let mut outputs = Vec::new();
-        for trip in 0..length {
-            self.charge(1)?;
-            let at = if scan.reverse { length - 1 - trip } else { trip };
-            let slice = |x: &&Literal| Ok(movement::layer(x.as_array()?, scan.dim, at)?.into());
-            let arguments =
-                inputs.iter().map(slice).chain(carries.drain(..).map(Ok)).collect::<Result<Vec<_>>>()?;
-            let mut results = elements(&self.run(scan.body, &arguments)?).to_vec();
-            carries = results.split_off(results.len() - scan.carries);
-            outputs.push(results);
-        }
-        if scan.reverse {
-            outputs.reverse();
-        }
-        let shapes = shape.as_tuple().unwrap_or(std::slice::from_ref(shape));
-        let mut results = Vec::new();
-        for (k, shape) in shapes[..shapes.len() - scan.carries].iter().enumerate() {
-            let layers = outputs.iter().map(|trip| trip[k].as_array()).collect::<Result<Vec<_>>>()?;
-            results.push(movement::stack(&layers, scan.dim, shape.as_array()?)?.into());
-        }
-        results.extend(carries);
-        Ok(if shape.is_tuple() { Literal::Tuple(results) } else { results.remove(0) })
     }
 
     #[inline(never)]

@@ -26,14 +26,15 @@ impl<'a> Function<'a> {
         Self { evaluator, id, steps, registers: vec![0; computation.len()] }
     }
 
-    /// The type of the floats or complex numbers that this function adds, if that is all it does.
-    pub fn sum_type(&self) -> Option<ElementType> {
+    /// The type of each result, if it is a sum of floats or complex numbers.
+    pub fn sum_types(&self) -> Vec<Option<ElementType>> {
         let computation = &self.evaluator.module[self.id];
-        let root = &computation[computation.root()];
-        let ty = root.shape.as_array().ok()?.ty();
-        let (&[a, b], Op::Binary(BinaryOp::Add)) = (&root.operands[..], &root.op) else { return None };
-        let parameters = [a, b].iter().all(|&x| matches!(computation[x].op, Op::Parameter(_)));
-        (parameters && a != b && ty.real().is_float() && self.steps.is_some()).then_some(ty)
+        let results = results(computation);
+        let sum_type = |(k, &id): (usize, &InstrId)| {
+            let (ty, parameters) = added(computation, id)?;
+            (parameters == [k, results.len() + k] && self.steps.is_some()).then_some(ty)
+        };
+        results.iter().enumerate().map(sum_type).collect()
     }
 
     /// Calls the function, leaving its results at the start of `values`, which holds the arguments.
@@ -88,4 +89,21 @@ fn step<'a>(evaluator: &Evaluator, computation: &'a Computation, id: InstrId) ->
         )),
         _ => None,
     }
+}
+
+/// The instructions that give a computation's results.
+pub(crate) fn results(computation: &Computation) -> Vec<InstrId> {
+    let root = computation.root();
+    if computation[root].op == Op::Tuple { computation[root].operands.to_vec() } else { vec![root] }
+}
+
+/// If the instruction adds two parameters of floats or complex numbers, their type, and their numbers in order.
+pub(crate) fn added(computation: &Computation, id: InstrId) -> Option<(ElementType, [usize; 2])> {
+    let sum = &computation[id];
+    let (&[a, b], Op::Binary(BinaryOp::Add)) = (&sum.operands[..], &sum.op) else { return None };
+    let (&Op::Parameter(a), &Op::Parameter(b)) = (&computation[a].op, &computation[b].op) else {
+        return None;
+    };
+    let ty = sum.shape.as_array().ok()?.ty();
+    ty.real().is_float().then_some((ty, [a.min(b), a.max(b)]))
 }

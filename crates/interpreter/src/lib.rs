@@ -46,6 +46,7 @@ mod norm;
 mod random;
 mod real;
 mod reduction;
+mod scan;
 mod sort;
 
 pub use custom::CustomCalls;

@@ -9,17 +9,12 @@ use phlox_shape::{Array, ElementType, Literal, Result, Scalar, Shape};
 struct Accumulators<'a> {
     inputs: &'a [&'a Array],
     mode: Mode,
-    state: State<'a>,
-}
-
-enum State<'a> {
-    /// Sums, which are not rounded until the end.
-    Sums(ElementType, Vec<C>),
-    General {
-        reducer: Function<'a>,
-        results: Vec<Bits>,
-        arguments: Vec<Bits>,
-    },
+    /// For each input that is summed, its type and its sums, which are not rounded until the end.
+    sums: Vec<Option<(ElementType, Vec<C>)>>,
+    reducer: Function<'a>,
+    /// What the reducer gives. It is empty if all are sums.
+    results: Vec<Bits>,
+    arguments: Vec<Bits>,
 }
 
 impl<'a> Accumulators<'a> {
@@ -31,47 +26,49 @@ impl<'a> Accumulators<'a> {
         count: usize,
     ) -> Result<Self> {
         let ((inputs, initial), mode) = (x.split_at(x.len() / 2), evaluator.mode);
-        let reducer = Function::new(evaluator, reducer);
-        let state = match reducer.sum_type() {
-            Some(ty) => State::Sums(ty, filled(mode.read(ty, initial[0].bits(0)).to_complex(), count)?),
-            None => {
-                let mut results = filled(0, count.saturating_mul(inputs.len()))?;
-                results.iter_mut().zip(initial.iter().cycle()).for_each(|(result, x)| *result = x.bits(0));
-                State::General { reducer, results, arguments: vec![0; x.len()] }
+        let (reducer, mut sums) = (Function::new(evaluator, reducer), vec![None; inputs.len()]);
+        for ((sums, ty), initial) in sums.iter_mut().zip(reducer.sum_types()).zip(initial) {
+            if let Some(ty) = ty {
+                *sums = Some((ty, filled(mode.read(ty, initial.bits(0)).to_complex(), count)?));
             }
-        };
-        Ok(Self { inputs, mode, state })
+        }
+        let general = sums.iter().any(Option::is_none);
+        let mut results = filled(0, if general { count.saturating_mul(inputs.len()) } else { 0 })?;
+        results.iter_mut().zip(initial.iter().cycle()).for_each(|(result, x)| *result = x.bits(0));
+        Ok(Self { inputs, mode, sums, reducer, results, arguments: vec![0; x.len()] })
     }
 
     /// Adds the inputs' element number `from` to result number `to`.
     fn add(&mut self, to: usize, from: usize) -> Result<()> {
-        match &mut self.state {
-            State::Sums(ty, sums) => sums[to] += self.mode.read(*ty, self.inputs[0].bits(from)).to_complex(),
-            State::General { reducer, results, arguments } => {
-                let count = self.inputs.len();
-                let results = &mut results[to * count..][..count];
-                for (k, input) in self.inputs.iter().enumerate() {
-                    (arguments[k], arguments[count + k]) = (results[k], input.bits(from));
-                }
-                reducer.call(arguments)?;
-                results.copy_from_slice(&arguments[..count]);
+        for (sums, input) in self.sums.iter_mut().zip(self.inputs) {
+            if let Some((ty, sums)) = sums {
+                sums[to] += self.mode.read(*ty, input.bits(from)).to_complex();
             }
+        }
+        if !self.results.is_empty() {
+            let count = self.inputs.len();
+            let results = &mut self.results[to * count..][..count];
+            for (k, input) in self.inputs.iter().enumerate() {
+                (self.arguments[k], self.arguments[count + k]) = (results[k], input.bits(from));
+            }
+            self.reducer.call(&mut self.arguments)?;
+            results.copy_from_slice(&self.arguments[..count]);
         }
         Ok(())
     }
 
     /// Rounds a sum to the type that it accumulates in.
     fn round(&mut self, at: usize) {
-        if let State::Sums(ty, sums) = &mut self.state {
+        for (ty, sums) in self.sums.iter_mut().flatten() {
             let bits = self.mode.write(ty.accumulator(), Scalar::Complex(sums[at]));
             sums[at] = self.mode.read(ty.accumulator(), bits).to_complex();
         }
     }
 
     fn finish(self, shape: &Shape) -> Result<Literal> {
-        variadic(shape, &mut |k, i| match &self.state {
-            State::Sums(ty, sums) => self.mode.write(*ty, Scalar::Complex(sums[i])),
-            State::General { results, .. } => results[i * self.inputs.len() + k],
+        variadic(shape, &mut |k, i| match &self.sums[k] {
+            Some((ty, sums)) => self.mode.write(*ty, Scalar::Complex(sums[i])),
+            None => self.results[i * self.inputs.len() + k],
         })
     }
 }

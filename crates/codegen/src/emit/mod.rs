@@ -9,6 +9,7 @@ mod movement;
 mod nest;
 mod reduce;
 mod schedule;
+mod sums;
 mod walk;
 
 pub(crate) use index::gcd;

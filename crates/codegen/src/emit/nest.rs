@@ -160,7 +160,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         };
         match range {
             Some(range) => self.walk_range(size, self.schedule.tiling, range, visit),
-            None => drop(self.walk(size, self.schedule.tiling, State::new(), visit)),
+            None => drop(self.walk(size, self.schedule.tiling, Default::default(), visit)),
         }
     }
 
@@ -198,7 +198,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
                 }
                 state
             };
-            b.when(valid, || drop(e.walk(size, e.schedule.tiling, State::new(), &mut visit)));
+            b.when(valid, || drop(e.walk(size, e.schedule.tiling, Default::default(), &mut visit)));
             state
         };
         let windows = update.elements() / size;

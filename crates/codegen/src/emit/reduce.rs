@@ -115,6 +115,20 @@ fn flatten<'b>(partials: &[Partial<'b>], lanes: usize) -> State<'b> {
     partials.iter().flatten().flatten().flat_map(|x| x.parts()).map(|x| x.splat(lanes)).collect()
 }
 
+/// For each value that `flatten` makes of a reducer's accumulators, whether it is a sum of native floats.
+fn float_sums(reducer: &Computation) -> Vec<bool> {
+    let ops = monoid(reducer).unwrap_or_default();
+    let of_result = |(i, id): (usize, InstrId)| {
+        let ty = array(&reducer[id].shape).ty();
+        let adds = matches!(
+            (ops.get(i), ty.real()),
+            (Some((BinaryOp::Add, _)), ElementType::F32 | ElementType::F64)
+        );
+        std::iter::repeat_n(adds, 1 + usize::from(ty.is_complex()))
+    };
+    results(reducer).into_iter().enumerate().flat_map(of_result).collect()
+}
+
 fn unflatten<'b>(like: &[Partial<'b>], state: State<'b>) -> Vec<Partial<'b>> {
     let (mut partials, mut state) = (like.to_vec(), state.into_iter());
     partials.iter_mut().flatten().flatten().for_each(|x| *x = x.map(|old| state.next().unwrap_or(old)));
@@ -251,12 +265,15 @@ impl<'a, 'b> Emitter<'a, 'b> {
         lanes: usize,
         step: Step<'_, 'a, 'b>,
     ) -> Vec<Partial<'b>> {
+        let sums = Vec::from_iter(members.iter().flat_map(|member| float_sums(&self.module[member.reducer])));
+        let sums = &sums.repeat(start.len())[..];
         let mut walk = |e: &mut Self, base: Index, length, start: &[Partial<'b>]| {
-            let state = e.walk(length, tiling, flatten(start, lanes), &mut |e, first, count, state| {
-                let mut partials = unflatten(start, state);
-                step(e, base.clone() + first, count, &mut partials);
-                flatten(&partials, lanes)
-            });
+            let state =
+                e.walk(length, tiling, (flatten(start, lanes), sums), &mut |e, first, count, state| {
+                    let mut partials = unflatten(start, state);
+                    step(e, base.clone() + first, count, &mut partials);
+                    flatten(&partials, lanes)
+                });
             unflatten(start, state)
         };
         let by_rows = tiling.row >= 4 * tiling.lanes
@@ -266,8 +283,11 @@ impl<'a, 'b> Emitter<'a, 'b> {
             return walk(self, Index::default(), length, &start);
         }
         let fresh = vec![Partial::from_iter(members.iter().map(|member| self.neutral(member))); start.len()];
-        let state =
-            self.count_to(length / tiling.row, false, flatten(&start, lanes), &mut |e, row, state| {
+        let state = self.sum_to(
+            (length / tiling.row, 1),
+            false,
+            (flatten(&start, lanes), sums),
+            &mut |e, row, state| {
                 let (totals, row) =
                     (unflatten(&start, state), walk(e, row * tiling.row as i64, tiling.row, &fresh));
                 flatten(
@@ -276,7 +296,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
                     ),
                     lanes,
                 )
-            });
+            },
+        );
         unflatten(&start, state)
     }
 
@@ -366,9 +387,12 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let (dims, taps) = (array(&instruction.shape).dims(), Vec::from_iter(window.iter().map(|w| w.size)));
         let (initial, lanes) =
             (vec![vec![self.scalars(initial)]], self.indices.count(at).next_power_of_two());
-        let count = taps.iter().product();
-        let state =
-            self.count_to(count, count <= UNROLLED_TAPS, flatten(&initial, lanes), &mut |e, tap, state| {
+        let (count, sums) = (taps.iter().product(), float_sums(&self.module[reducer]));
+        let state = self.sum_to(
+            (count, 1),
+            count <= UNROLLED_TAPS,
+            (flatten(&initial, lanes), &sums),
+            &mut |e, tap, state| {
                 let (so_far, mut placed) = (unflatten(&initial, state).swap_remove(0), Vec::new());
                 for (dim, w) in window.iter().enumerate().filter(|(_, w)| **w != WindowDim::default()) {
                     let start = e.coordinate(at, dims, dim) * w.stride as i64 + -w.low;
@@ -384,7 +408,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
                     &[zip(&vec![e.call(reducer, &args)], &so_far, |next, old| next.or_else(inside, old))],
                     lanes,
                 )
-            });
+            },
+        );
         unflatten(&initial, state)[0][0].clone()
     }
 }

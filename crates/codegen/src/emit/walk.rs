@@ -62,25 +62,27 @@ impl<'a, 'b> Emitter<'a, 'b> {
         })
     }
 
-    /// Visits every position below `size`.
+    /// Visits every position below `size`. `sums` marks the state's floats to which each visit adds.
     pub fn walk(
         &mut self,
         size: usize,
         tiling: Tiling,
-        state: State<'b>,
+        (state, sums): (State<'b>, &[bool]),
         visit: Visit<'_, 'a, 'b>,
     ) -> State<'b> {
-        let state = self.count_to(
-            size / tiling.row,
+        let state = self.sum_to(
+            (size / tiling.row, tiling.row.div_ceil(tiling.lanes)),
             tiling.unrolled == Unrolled::All,
-            state,
-            &mut |e, row, state| e.walk_row(row * tiling.row as i64, tiling.row, tiling, state, visit),
+            (state, sums),
+            &mut |e, row, state| {
+                e.walk_row(row * tiling.row as i64, tiling.row, tiling, (state, sums), visit)
+            },
         );
         self.walk_row(
             Index::constant((size - size % tiling.row) as i64),
             size % tiling.row,
             tiling,
-            state,
+            (state, sums),
             visit,
         )
     }
@@ -90,12 +92,12 @@ impl<'a, 'b> Emitter<'a, 'b> {
         start: Index,
         length: usize,
         tiling: Tiling,
-        state: State<'b>,
+        state: (State<'b>, &[bool]),
         visit: Visit<'_, 'a, 'b>,
     ) -> State<'b> {
         let (lanes, tail) = (tiling.lanes, length % tiling.lanes);
-        let state = self.count_to(
-            length / lanes,
+        let state = self.sum_to(
+            (length / lanes, 1),
             tiling.unrolled != Unrolled::None,
             state,
             &mut |e, vector, state| visit(e, start.clone() + vector * lanes as i64, lanes, state),
@@ -115,7 +117,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let (b, row) = (self.b, tiling.row as i64);
         if !(tiling.splits_rows(size) && size.is_multiple_of(tiling.row)) {
             return self.pieces(size, tiling.row, (start, end), &mut |e, first, length| {
-                e.walk_row(first, length, tiling, State::new(), visit);
+                e.walk_row(first, length, tiling, Default::default(), visit);
             });
         }
         let rows = size / tiling.row;

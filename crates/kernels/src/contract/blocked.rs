@@ -17,6 +17,8 @@ const BLOCK_BYTES: usize = 128 << 10;
 const STAGE_BYTES: usize = 128 << 10;
 /// For this many rows or fewer, copying `b` costs about as much as multiplying by it.
 const FEW_ROWS: usize = 16;
+/// About this many blocks are added to one sum. More would lose digits, and are summed in parts.
+const RUN: usize = 256;
 /// The most segments in a strip that is read in place.
 pub(super) const MAX_SEGMENTS: usize = 64;
 /// How many rows of a column-major `a` are packed at once: whole strips and whole cache lines.
@@ -155,6 +157,7 @@ impl Blocked {
 
         let sum_bytes = batch * m * padded_n * word;
         let splits = if sum_bytes <= 16 << 10 { (k / 2048).clamp(1, 8) } else { 1 };
+        let splits = if p.types.c.is_integer() { splits } else { splits.max((k / depth / RUN).min(RUN)) };
         let splits = 1 << splits.ilog2();
         let staged = splits == 1 && (narrowed || !c.columns.is_linear() || c.columns.run.stride != 1);
         let waiting = staged && depth < k;

@@ -16,6 +16,8 @@ use std::ops::Range;
 
 /// The terms that are added in one pass over a block of outputs.
 const TERMS: usize = 64;
+/// After this many terms the sums are set aside and start afresh, lest they lose the digits of later ones.
+const RUN: usize = 512 * TERMS;
 /// The sums that wait in scratch between passes.
 const WAITING: usize = 2048;
 /// How far ahead the input and the output are prefetched.
@@ -84,6 +86,7 @@ impl Lanewise {
         } else {
             WAITING / height / 64 * 64
         };
+        let rows_of_sums = height * (usize::from(long) + usize::from(count(&p.k) > RUN));
         Some(Self {
             isa,
             lane,
@@ -96,7 +99,7 @@ impl Lanewise {
             run_block,
             needs: Needs {
                 shared_scratch: 0,
-                thread_scratch: if long { height * width * size_of::<f64>() } else { 0 },
+                thread_scratch: rows_of_sums * width * size_of::<f64>(),
                 cost_ns: p.outputs() as f64 * (0.1 + 0.03 * count(&p.k) as f64),
             },
         })
@@ -167,11 +170,19 @@ unsafe fn run_block<
         ..plan.origin
     };
     let [a, b, c] = [&arrays.a, &arrays.b, &arrays.c].map(|array| array.get().cast::<S>());
+    let waiting = places.len() * plan.block.1;
     if LONG {
-        // SAFETY: the scratch holds a row of sums for each place.
-        unsafe { scratch.cast::<T>().write_bytes(0, places.len() * plan.block.1) };
+        // SAFETY: the scratch holds a row of sums for each place, and another if some are set aside.
+        unsafe { scratch.cast::<T>().write_bytes(0, if depth > RUN { 2 * waiting } else { waiting }) };
     }
     for k in chunks(0..depth, TERMS) {
+        if LONG && depth > RUN && (k.start.is_multiple_of(RUN) || k.end == depth) {
+            // SAFETY: as above.
+            let both = unsafe { std::slice::from_raw_parts_mut(scratch.cast::<T>(), 2 * waiting) };
+            let (sums, aside) = both.split_at_mut(waiting);
+            let (from, to) = if k.end == depth { (aside, sums) } else { (sums, aside) };
+            to.iter_mut().zip(from).for_each(|(to, from)| *to = to.plus(std::mem::replace(from, T::ZERO)));
+        }
         let mut walks = plan.terms.each_ref().map(|index| index.walk(k.start));
         let points: SmallVec<[(Point, isize); TERMS]> =
             k.clone().map(|_| (walks[0].step(), walks[1].step().offset)).collect();

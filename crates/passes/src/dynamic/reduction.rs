@@ -1,7 +1,7 @@
 //! Keeps padding out of reductions and sorts.
 
 use super::{Padded, ops::values};
-use crate::expand::one_or_tuple;
+use crate::expand::{one_or_tuple, skipping};
 use crate::normal_form::plain_binary;
 use phlox_hlo::{BinaryOp, ComputationId, Module, Op, Value};
 use phlox_shape::{Array, ElementType, Error, Result, Scalar, Shape};
@@ -33,17 +33,13 @@ pub(super) fn reduce<'b>(module: &Module, mut op: Op, x: &[Padded<'b>], dims: &[
     };
     let (ty, original) = (operands[0].ty(), reducer.index() < module.ids().len());
     if let Some(identity) = original.then(|| identity(plain_binary(&module[reducer])?, ty)).flatten() {
-        return b.op(op, &[inside.select(operands[0], b.scalar(ty, identity)), operands[1]]);
+        return b.op(
+            op,
+            &[inside.select(operands[0], b.constant(Array::from_scalar(ty, identity))), operands[1]],
+        );
     }
     // Each element carries whether it is real.
-    let types: Vec<_> = operands[..count].iter().map(|x| x.ty()).chain([ElementType::Pred]).collect();
-    let skipping = b.computation("skip_padding", |b| {
-        let [p, q] =
-            [(); 2].map(|()| types.iter().map(|&ty| b.parameter(Shape::scalar(ty))).collect::<Vec<_>>());
-        let both = b.call(reducer, &[&p[..count], &q[..count]].concat()).elements();
-        let pick = |k: usize| q[count].select(p[count].select(both[k], q[k]), p[k]);
-        b.tuple(&(0..count).map(pick).chain([p[count] | q[count]]).collect::<Vec<_>>())
-    });
+    let skipping = skipping(b, reducer, &Vec::from_iter(operands[..count].iter().map(|x| x.ty())));
     op.called_mut().for_each(|reducer| *reducer = skipping);
     let operands = [&operands[..count], &[inside], &operands[count..], &[b.int(ElementType::Pred, 1)]];
     one_or_tuple(&b.op(op, &operands.concat()).elements()[..count])

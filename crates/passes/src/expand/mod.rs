@@ -3,6 +3,7 @@
 mod collective;
 mod layout;
 mod norm;
+mod pieces;
 mod precision;
 mod random;
 mod scan;
@@ -11,8 +12,9 @@ mod window;
 
 pub(crate) use collective::{JOINED_BYTES, is_exchange};
 pub(crate) use layout::physical_entry;
+pub(crate) use pieces::skipping;
 
-use crate::normal_form::is_flat;
+use crate::normal_form::{is_flat, plain_binary};
 use crate::rewrite::{Rewrite, Site};
 use phlox_hlo::{Builder, Op, Value};
 use phlox_shape::{ElementType, Error};
@@ -55,7 +57,10 @@ pub(crate) fn before_partitioning(site: &Site) -> Rewrite {
         Op::GetDimensionSize { dim } => {
             site.replace(|b, x| b.int(ElementType::S32, x[0].dims()[*dim] as i128))
         }
-        Op::Scan(scan) => site.replace(|b, x| scan::scan(b, x, scan, shape)),
+        Op::Scan(scan) => site.replace(|b, x| {
+            scan::running_sums(&site.module[scan.body], x, scan, shape)
+                .unwrap_or_else(|| scan::scan(b, x, scan, shape))
+        }),
         Op::BatchNormInference(norm) => site.replace(|_, x| norm::inference(x, *norm)),
         Op::BatchNormTraining(norm) => site.replace(|_, x| norm::training(x, *norm)),
         Op::BatchNormGrad(norm) => site.replace(|_, x| norm::gradient(x, *norm)),
@@ -89,6 +94,12 @@ pub(crate) fn irregular(site: &Site) -> Rewrite {
         }
         Op::Reduce { ref dims, reducer } if general(reducer) => {
             site.replace(|_, x| window::reduce(x, dims, reducer))
+        }
+        Op::Reduce { ref dims, reducer } if plain_binary(&site.module[reducer]).is_none() => {
+            let (input, result) = (site.operand(0).shape.as_array().ok()?, shape.as_array().ok()?);
+            let long = input.elements() / result.elements().max(1) > pieces::LONGEST;
+            (long && input.ty().real().is_float()).then_some(())?;
+            site.replace(|_, x| pieces::reduce(x[0], x[1], dims, reducer))
         }
         Op::ReduceWindow { ref window, reducer } if general(reducer) => {
             let sizes = shape.leaves()[0].as_array().ok()?.dims();

@@ -1,7 +1,63 @@
-//! `scan` as a loop.
+//! `scan` as cumulative sums, or else as a loop.
 
-use phlox_hlo::{Builder, Scan, Value};
-use phlox_shape::Shape;
+use phlox_hlo::{BinaryOp, Builder, Computation, InstrId, Op, Scan, Value, WindowDim};
+use phlox_shape::{Complex, Scalar, Shape};
+
+/// A scan of floats that only adds an input to each carry, and whose outputs are carries before or after that.
+pub(super) fn running_sums<'b>(
+    body: &Computation,
+    operands: &[Value<'b>],
+    scan: &Scan,
+    shape: &Shape,
+) -> Option<Value<'b>> {
+    let (inputs, carries) = operands.split_at(operands.len() - scan.carries);
+    let (b, dim, length, root) =
+        (inputs[0].builder(), scan.dim, inputs[0].dims()[scan.dim], &body[body.root()]);
+    (scan.associative != Some(false) && length > 0 && root.op == Op::Tuple && shape.is_tuple())
+        .then_some(())?;
+    let (outputs, next) = root.operands.split_at(root.operands.len() - scan.carries);
+    let parameter = |id: InstrId| if let Op::Parameter(number) = body[id].op { Some(number) } else { None };
+    // The input that is added to carry `k`.
+    let term = |k: usize| {
+        let (Op::Binary(BinaryOp::Add), &[x, y]) = (&body[next[k]].op, &body[next[k]].operands[..]) else {
+            return None;
+        };
+        let (x, y) = (parameter(x)?, parameter(y)?);
+        inputs.get(x.min(y)).filter(|input| x.max(y) == inputs.len() + k && input.ty().real().is_float())
+    };
+    // The carry that an output is, and whether it has had the trip's term.
+    let source = |&id: &InstrId| match parameter(id) {
+        Some(number) => Some((number.checked_sub(inputs.len())?, false)),
+        None => Some((next.iter().position(|&carry| carry == id)?, true)),
+    };
+    let terms = (0..scan.carries).map(term).collect::<Option<Vec<_>>>()?;
+    let sources = outputs.iter().map(source).collect::<Option<Vec<_>>>()?;
+
+    let (reach, others) = (length as i64 - 1, |x: Value| Vec::from_iter((0..x.rank()).filter(|&d| d != dim)));
+    let sum = |(x, start): (&Value<'b>, &Value<'b>)| {
+        let (wide, mut window) = (x.ty().accumulator(), vec![WindowDim::default(); x.rank()]);
+        let (low, high) = if scan.reverse { (0, reach) } else { (reach, 0) };
+        window[dim] = WindowDim { size: length, low, high, ..WindowDim::default() };
+        let op = Op::ReduceWindow { window, reducer: b.combiner(BinaryOp::Add, wide) };
+        let sums = b.op(op, &[x.convert(wide), b.scalar(wide, Scalar::Complex(Complex::new(-0.0, -0.0)))]);
+        (start.convert(wide).broadcast(&x.dims(), &others(*x)) + sums).convert(x.ty())
+    };
+    let sums = Vec::from_iter(terms.into_iter().zip(carries).map(sum));
+    let output = |(k, inclusive): (usize, bool)| {
+        let start = || carries[k].reshape(&sums[k].slice_dim(dim, 0..1).dims());
+        match (inclusive, scan.reverse) {
+            (true, _) => sums[k],
+            (false, true) => b.concatenate(&[sums[k].slice_dim(dim, 1..length), start()], dim),
+            (false, false) => b.concatenate(&[start(), sums[k].slice_dim(dim, 0..length - 1)], dim),
+        }
+    };
+    let last = if scan.reverse { 0..1 } else { length - 1..length };
+    let totals = sums
+        .iter()
+        .zip(carries)
+        .map(|(sums, start)| sums.slice_dim(dim, last.clone()).reshape(&start.dims()));
+    Some(b.tuple(&Vec::from_iter(sources.into_iter().map(output).chain(totals))))
+}
 
 pub(super) fn scan<'b>(b: &'b Builder<'b>, operands: &[Value<'b>], scan: &Scan, shape: &Shape) -> Value<'b> {
     let (inputs, carries) = operands.split_at(operands.len() - scan.carries);

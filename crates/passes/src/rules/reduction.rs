@@ -16,6 +16,27 @@ pub(super) fn order_dims(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
     Some(g.emit(Op::Reduce { dims, reducer: *reducer }, &it.operands, it.shape.clone()))
 }
 
+/// Separates reductions that have nothing to do with each other if one is a sum of floats, which takes care.
+pub(super) fn separate_sums(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
+    let (shapes, reducer) = (it.shape.as_tuple().ok()?, &g.output.module[it.op.called().next()?]);
+    let root = Some(&reducer[reducer.root()]).filter(|root| root.op == Op::Tuple)?;
+    let plain = |(k, &id): (usize, &InstrId)| {
+        let Op::Binary(op) = reducer[id].op else { return None };
+        let parameters = reducer[id].operands.iter().map(|&x| &reducer[x].op);
+        parameters.eq(&[Op::Parameter(k), Op::Parameter(shapes.len() + k)]).then_some(op)
+    };
+    let ops = root.operands.iter().enumerate().map(plain).collect::<Option<Vec<_>>>()?;
+    ops.iter().zip(&it.operands).find(|&(&op, &x)| op == BinaryOp::Add && g.ty(x).real().is_float())?;
+    let alone = |(k, binary): (usize, BinaryOp)| {
+        let (mut op, operands) = (it.op.clone(), [it.operands[k], it.operands[shapes.len() + k]]);
+        let ty = g.ty(operands[0]);
+        op.called_mut().for_each(|reducer| *reducer = g.combiner(binary, ty));
+        g.emit(op, &operands, shapes[k].clone())
+    };
+    let results = Vec::from_iter(ops.into_iter().enumerate().map(alone));
+    Some(g.tuple(&results))
+}
+
 /// Sums narrow floats in `f32`.
 pub(super) fn widen_sum(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
     let shape = it.shape.as_array().ok().filter(|shape| shape.ty().accumulator() != shape.ty())?;
