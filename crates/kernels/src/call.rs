@@ -1,7 +1,7 @@
 //! The description of each operation. Sizes, strides and offsets count elements, and arrays are dense
 //! and row-major unless strides are given.
 
-use phlox_shape::{ElementType, Specials};
+use phlox_shape::{ElementType, FloatFormat, Specials};
 use serde::{Deserialize, Serialize};
 
 /// One operation. Each lists its buffers: inputs, then outputs.
@@ -217,8 +217,9 @@ pub struct SortKey {
 impl SortKey {
     /// Whether this type can be the key of a [`Sort`] or [`TopK`].
     pub fn supports(ty: ElementType) -> bool {
-        let signed_zeros = |specials| matches!(specials, Specials::Ieee | Specials::NanAllOnes);
-        ty.bits() >= 8 && (ty.is_integer() || ty.float_format().is_some_and(|f| signed_zeros(f.specials)))
+        let signed_zeros =
+            |f: FloatFormat| f.signed && matches!(f.specials, Specials::Ieee | Specials::NanAllOnes);
+        ty.bits() >= 8 && (ty.is_integer() || ty.float_format().is_some_and(signed_zeros))
     }
 }
 

@@ -13,7 +13,11 @@ enum Class {
 }
 
 const fn float(exponent_bits: u32, mantissa_bits: u32, bias: i32, specials: Specials) -> Class {
-    Class::Float(FloatFormat { exponent_bits, mantissa_bits, bias, specials })
+    Class::Float(FloatFormat { exponent_bits, mantissa_bits, bias, specials, signed: true })
+}
+
+const fn unsigned_float(exponent_bits: u32, mantissa_bits: u32, bias: i32, specials: Specials) -> Class {
+    Class::Float(FloatFormat { exponent_bits, mantissa_bits, bias, specials, signed: false })
 }
 
 macro_rules! element_types {
@@ -63,13 +67,15 @@ element_types! {
     F8E4M3B11Fnuz "f8e4m3b11fnuz" 8 float(4, 3, 11, Specials::NanNegativeZero),
     F8E5M2 "f8e5m2" 8 float(5, 2, 15, Specials::Ieee),
     F8E5M2Fnuz "f8e5m2fnuz" 8 float(5, 2, 16, Specials::NanNegativeZero),
-    F8E8M0Fnu "f8e8m0fnu" 8 float(8, 0, 127, Specials::ExponentOnly),
+    F8E8M0Fnu "f8e8m0fnu" 8 unsigned_float(8, 0, 127, Specials::ExponentOnly),
     F16 "f16" 16 float(5, 10, 15, Specials::Ieee),
     Bf16 "bf16" 16 float(8, 7, 127, Specials::Ieee),
     F32 "f32" 32 float(8, 23, 127, Specials::Ieee),
     F64 "f64" 64 float(11, 52, 1023, Specials::Ieee),
     C64 "c64" 64 Class::Complex,
     C128 "c128" 128 Class::Complex,
+    // Serialised forms number the types, so new ones go last.
+    F8E5M3Fnu "f8e5m3fnu" 8 unsigned_float(5, 3, 15, Specials::NanAllOnes),
 }
 
 impl ElementType {

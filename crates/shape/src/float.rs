@@ -27,6 +27,8 @@ pub struct FloatFormat {
     pub bias: i32,
     /// Which patterns are not ordinary numbers.
     pub specials: Specials,
+    /// Whether there is a sign bit. Without one, a negative number becomes NaN.
+    pub signed: bool,
 }
 
 fn power_of_two(exponent: i32) -> f64 {
@@ -36,7 +38,7 @@ fn power_of_two(exponent: i32) -> f64 {
 impl FloatFormat {
     /// The sign bit; zero if there is none.
     pub fn sign_mask(self) -> u64 {
-        if self.specials == Specials::ExponentOnly { 0 } else { self.magnitude_mask() + 1 }
+        if self.signed { self.magnitude_mask() + 1 } else { 0 }
     }
 
     /// The exponent and fraction fields.
@@ -109,6 +111,9 @@ impl FloatFormat {
             let half_up = (value.to_bits() >> 51 & 1) as i32;
             return (exponent + half_up + self.bias).clamp(0, self.nan() as i32) as u64;
         }
+        if !self.signed && value.to_bits() > (-0f64).to_bits() {
+            return self.nan();
+        }
         let exponent = exponent.max(1 - self.bias);
         let magnitude = if exponent + self.bias >= 1 << self.exponent_bits {
             u64::MAX
@@ -145,6 +150,26 @@ mod tests {
         for value in [0.1, -1e-45, 7e-46, 1e-39, 3.402_823_56e38, 3.402_823_6e38, 1.0 + 0.5f64.powi(24), -0.0]
         {
             assert_eq!(format.encode(value), u64::from((value as f32).to_bits()), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_format_without_a_sign_has_the_patterns_of_ml_dtypes() {
+        let (format, half_step) = (ElementType::F8E5M3Fnu.float_format().unwrap(), 0.5f64.powi(18));
+        let exact =
+            [(0.0, 0), (2.0 * half_step, 1), (1.0, 120), (2.0, 128), (65536.0, 248), (114_688.0, 254)];
+        assert_eq!(exact.map(|(_, bits)| (format.decode(bits), bits)), exact);
+        let rounded = [
+            (-0.0, 0),
+            (half_step, 0),
+            (1.01 * half_step, 1),
+            (1.0625, 120),
+            (1.1875, 122),
+            (118_784.0, 254),
+        ];
+        assert_eq!(rounded.map(|(value, _)| (value, format.encode(value))), rounded);
+        for value in [-1e-30, -1.0, 118_785.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, -f64::NAN] {
+            assert_eq!(format.encode(value), 255, "{value}");
         }
     }
 

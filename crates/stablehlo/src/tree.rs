@@ -128,8 +128,10 @@ impl Type {
 
     pub fn complex(part: &Self) -> Self {
         let complex = part.element().ok().and_then(ElementType::complex);
-        complex
-            .map_or_else(|| Self::Unsupported("a complex type other than c64 and c128".into()), Self::Element)
+        complex.map_or_else(
+            || Self::Unsupported("a complex type other than c64 and c128 (such as complex32)".into()),
+            Self::Element,
+        )
     }
 
     /// `bits` wide. A signless integer is signed, unless it is the boolean `i1`.

@@ -80,6 +80,11 @@ pub(super) fn encode(ty: ElementType, x: Val) -> Val {
         _ if ty == ElementType::Bf16 => {
             (magnitude.to(Kind::I32) << 16).bitcast(Kind::F32).eq(0.0).select(sign, magnitude | sign)
         }
+        // Only a conversion from `f64` reads a denormal as zero.
+        _ if !format.signed => {
+            let negative = if x.kind() == Kind::F32 { bits.lt(0) & absolute.ne(0) } else { x.lt(0.0) };
+            negative.select(pattern(format.nan()), magnitude)
+        }
         Specials::NanNegativeZero => magnitude.eq(0).select(magnitude, magnitude | sign),
         Specials::Finite => magnitude ^ sign,
         _ => magnitude | sign,
@@ -90,7 +95,7 @@ pub(super) fn encode(ty: ElementType, x: Val) -> Val {
 /// A signed integer that orders as the element does in IEEE 754's total order.
 pub(super) fn total_order_key(format: FloatFormat, x: Val) -> Val {
     let bits = x.to_bits();
-    if format.specials == Specials::ExponentOnly {
+    if !format.signed {
         return bits.to_unsigned(Kind::I16);
     }
     let width = i64::from(bits.kind().bits());

@@ -36,8 +36,10 @@ pub(super) fn unary(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
     let ty = g.ty(x);
     match (op, &g[x].op) {
         (Not, Op::Unary(Not)) => Some(g.operand(x, 0)),
-        // This type has no sign, and negation gives NaN.
-        (Negate, Op::Unary(Negate)) if ty != ElementType::F8E8M0Fnu => Some(g.operand(x, 0)),
+        // Negation gives NaN in a float type that has no sign.
+        (Negate, Op::Unary(Negate)) if ty.float_format().is_none_or(|format| format.signed) => {
+            Some(g.operand(x, 0))
+        }
         (Abs, Op::Unary(Abs)) => Some(x),
         (Abs, _) if g.range(x)?.low >= 0 => Some(x),
         (Real, Op::Binary(BinaryOp::Complex)) => Some(g.operand(x, 0)),

@@ -10,7 +10,7 @@ pub struct ElementType(pub i32);
 
 impl ElementType {
     /// Each type's name in HLO text.
-    pub const NAMES: [&str; 34] = [
+    pub const NAMES: [&str; 35] = [
         "invalid",
         "pred",
         "s8",
@@ -45,6 +45,7 @@ impl ElementType {
         "u1",
         "f6e2m3fn",
         "f6e3m2fn",
+        "f8e5m3fnu",
     ];
 
     /// The name in HLO text.

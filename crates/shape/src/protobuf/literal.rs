@@ -52,6 +52,7 @@ fields! {
     F8E4M3B11Fnuz f8e4m3b11fnuzs,
     F8E5M2 f8e5m2s,
     F8E5M2Fnuz f8e5m2fnuzs,
+    F8E5M3Fnu f8e5m3fnus,
     F8E8M0Fnu f8e8m0fnus,
     F16 f16s,
     Bf16 bf16s,

@@ -32,6 +32,7 @@ impl From<ElementType> for PrimitiveType {
             ElementType::F8E4M3B11Fnuz => Self::F8e4m3b11fnuz,
             ElementType::F8E5M2 => Self::F8e5m2,
             ElementType::F8E5M2Fnuz => Self::F8e5m2fnuz,
+            ElementType::F8E5M3Fnu => Self::F8e5m3fnu,
             ElementType::F8E8M0Fnu => Self::F8e8m0fnu,
             ElementType::F16 => Self::F16,
             ElementType::Bf16 => Self::Bf16,

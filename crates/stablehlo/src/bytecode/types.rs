@@ -70,6 +70,7 @@ impl<'a> Tables<'a> {
             33 => return Ok(Type::None),
             34 => return Ok(Type::Tf32),
             35..=40 => [F8E4M3, F8E3M4, F4E2M1Fn, F6E2M3Fn, F6E3M2Fn, F8E8M0Fnu][code as usize - 35],
+            43 => F8E5M3Fnu,
             _ => return Ok(Type::Unsupported(format!("the VHLO type with code {code}").into())),
         }))
     }

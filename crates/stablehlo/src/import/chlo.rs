@@ -4,7 +4,7 @@ use super::scope::{Results, Site};
 use super::{arrays, special, table};
 use crate::attribute::Attribute;
 use phlox_hlo::{BinaryOp, Op, RaggedDot, UnaryOp, Value};
-use phlox_shape::{ElementType, Error, Result, Scalar, ensure};
+use phlox_shape::{Array, ElementType, Error, Result, Scalar, ensure};
 
 pub(super) fn is_hlo_op(name: &str) -> bool {
     name == "top_k" || table::elementwise(name).is_some()
@@ -24,7 +24,8 @@ pub(super) fn import<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
         "constant_like" => {
             let ([like], ty) = (site.exactly()?, site.result_array()?.ty());
             let &Attribute::Number(from, bits) = site.get("value")? else { return Err(table::unsupported()) };
-            Ok(vec![site.b.scalar(ty, Scalar::from_bits(from, bits.into())).splat(&like.dims())])
+            let value = Array::from_scalar(ty, Scalar::from_bits(from, bits.into()));
+            Ok(vec![site.b.constant(value).splat(&like.dims())])
         }
         _ => match name.strip_prefix("broadcast_") {
             Some(name) => elementwise(site, name, &broadcast_operands(site)?),
@@ -98,7 +99,8 @@ fn of_floats<'b>(name: &str, operands: &[Value<'b>]) -> Result<Value<'b>> {
 /// Works on the bits alone, so that denormals are not flushed.
 fn next_after<'b>(x: Value<'b>, toward: Value<'b>) -> Result<Value<'b>> {
     let (b, ty) = (x.builder(), x.ty());
-    let (format, unsigned) = (ty.float_format().filter(|format| format.sign_mask() != 0))
+    let (format, unsigned) = ty
+        .float_format()
         .zip(ElementType::integer(ty.bits(), false))
         .ok_or_else(|| Error::unimplemented(format!("it is not supported for {ty}")))?;
     let (from, to) = (x.bitcast_convert(unsigned), toward.bitcast_convert(unsigned));
@@ -111,6 +113,6 @@ fn next_after<'b>(x: Value<'b>, toward: Value<'b>) -> Result<Value<'b>> {
     }
     let from_zero = (to & magnitude).eq(0).select(to, (to & sign) | 1);
     let moved = from.eq(to).select(to, (from & magnitude).eq(0).select(from_zero, stepped));
-    let nan = b.scalar(ty, Scalar::Float(f64::NAN));
+    let nan = b.constant(Array::from_scalar(ty, Scalar::Float(f64::NAN)));
     Ok((x.ne(x) | toward.ne(toward)).select(nan, moved.bitcast_convert(ty)))
 }

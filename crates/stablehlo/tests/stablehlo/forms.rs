@@ -29,6 +29,11 @@ fn array_operations() {
 }
 
 #[test]
+fn a_float_without_a_sign() {
+    check("unsigned_float", &[&[0.0, 1.125, 114_688.0], &[0.0, 1.25, 73728.0]]);
+}
+
+#[test]
 fn text_as_other_systems_save_it() {
     let (_, bytes) = forms("control.").pop().unwrap();
     let text = format!("\u{feff}// A comment.\n{}", String::from_utf8(bytes).unwrap());

@@ -1,6 +1,6 @@
 //! Random dots and convolutions.
 
-use super::values::{EXACT, Node, SMALL, has_zero};
+use super::values::{EXACT, Node, SMALL, spans_zero};
 use super::{Generator, product};
 use phlox_hlo::{Convolution, Dot, ImageDims, KernelDims, Op, RaggedDot, Value, WindowDim};
 use phlox_shape::{Array, ElementType, Scalar, Shape};
@@ -14,7 +14,7 @@ fn placed(sizes: &[usize], places: &[usize]) -> Vec<usize> {
 
 impl<'b> Generator<'_, 'b> {
     pub fn contraction(&mut self, x: Node<'b>) -> Option<Node<'b>> {
-        if !has_zero(x.ty()) || x.ty() == ElementType::Pred {
+        if !spans_zero(x.ty()) || x.ty() == ElementType::Pred {
             return None;
         }
         match (self.random.below(8), x.value.rank()) {

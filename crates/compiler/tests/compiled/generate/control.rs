@@ -1,7 +1,7 @@
 //! Random loops, branches and calls.
 
 use super::Generator;
-use super::values::{ANY, EXACT, Node};
+use super::values::{ANY, EXACT, Node, forced};
 use phlox_hlo::{Builder, Direction, Op, Scan, Value};
 use phlox_shape::{Array, ElementType, Scalar, Shape};
 
@@ -177,14 +177,23 @@ impl<'b> Generator<'_, 'b> {
         let initial = pack(&[first, last, trips], &arrays, nests);
         let condition = b.computation("condition", |c| {
             let state = c.parameter(initial.shape());
-            state
-                .element(0)
-                .compare(direction, if carries_limit { state.element(1) } else { c.int(ty, limit) })
+            state.element(0).compare(
+                direction,
+                if carries_limit { state.element(1) } else { forced(c, ty, Scalar::Int(limit)) },
+            )
         });
         let body = b.computation("body", |c| {
             let ([i, limit, trips], arrays) = unpack(c.parameter(initial.shape()), nests);
-            let next = if subtracts { i - c.int(ty, -step) } else { i + c.int(ty, step) };
-            pack(&[next, limit, trips + stride], &self.nested(c, &[trips, i], &arrays, state), nests)
+            let next = if subtracts {
+                i - forced(c, ty, Scalar::Int(-step))
+            } else {
+                i + forced(c, ty, Scalar::Int(step))
+            };
+            pack(
+                &[next, limit, trips + forced(c, trips.ty(), Scalar::Int(stride.into()))],
+                &self.nested(c, &[trips, i], &arrays, state),
+                nests,
+            )
         });
         let ([i, _, trips], arrays) = unpack(b.op(Op::While { condition, body }, &[initial]), nests);
         self.nodes.extend([i, trips].map(|value| Node::new(value, 0.0)));

@@ -1,9 +1,9 @@
 //! Random element-wise ops that are exact or correctly rounded.
 
 use super::Generator;
-use super::values::{ANY, Node, has_zero, lacks_nan};
+use super::values::{ANY, Node, forced, lacks_nan, spans_zero};
 use phlox_hlo::{BinaryOp::*, Direction, Op, UnaryOp, UnaryOp::*, Value};
-use phlox_shape::{ElementType, Shape};
+use phlox_shape::{ElementType, Scalar, Shape};
 
 impl<'b> Generator<'_, 'b> {
     pub fn elementwise(&mut self, x: Node<'b>) -> Option<Node<'b>> {
@@ -67,7 +67,7 @@ impl<'b> Generator<'_, 'b> {
             3 => x.clamp(self.constant(x.ty()).value, y),
             4..7 => x.binary(self.random.pick(&shifts), y),
             7..10 => x.binary(self.random.pick(&[Divide, Divide, Remainder, Remainder, Mulhi]), y),
-            10 => x.pow(self.random.between(-1, 5)),
+            10 => x.pow(forced(self.b, x.ty(), Scalar::Int(self.random.between(-1, 5).into()))),
             11..14 => y.binary(self.random.pick(&common), x),
             _ => x.binary(self.random.pick(&common), y),
         }
@@ -103,7 +103,7 @@ impl<'b> Generator<'_, 'b> {
 
     /// A divisor. Its NaNs may stay, but the sign of a zero would decide that of an infinity.
     fn settled_zeros(&self, y: Node<'b>) -> Value<'b> {
-        if self.style.extreme || !has_zero(y.ty()) { y.value } else { y.value + 0 }
+        if self.style.extreme || !spans_zero(y.ty()) { y.value } else { y.value + 0 }
     }
 
     fn complex(&mut self, x: Node<'b>) -> Node<'b> {
@@ -140,7 +140,7 @@ impl<'b> Generator<'_, 'b> {
             12 => self
                 .random
                 .pick(&[x.abs(), x * x, (x * x).abs(), x.max(c) + d, -x.min(c)])
-                .compare(direction, 0),
+                .compare(direction, self.b.zeros(&Shape::scalar(x.ty()))),
             13 => x.compare(direction, y).select(x, y),
             14 if x.ty().is_float() => (x * x).sqrt(),
             14 => (x.abs() + c) % divisor,

@@ -1,6 +1,6 @@
 //! Random ops that read or write at computed places.
 
-use super::values::{ANY, Node};
+use super::values::{ANY, Node, forced};
 use super::{Generator, product};
 use phlox_hlo::{BinaryOp, Gather, IndexingDims, Op, Scatter, Value};
 use phlox_shape::{Array, ElementType, Scalar, Shape};
@@ -46,12 +46,13 @@ impl<'b> Generator<'_, 'b> {
         if self.random.one_in(if self.depth > 0 { 2 } else { 5 }) {
             let from = self.integer_type();
             let base = self.shaped(from, dims).value;
+            let n = |value: i64| forced(base.builder(), from, Scalar::Int(value.into()));
             return match self.random.below(5) {
                 0 => base,
-                1 => base % (limit + 1),
-                2 => base.clamp(0, limit),
-                3 => base + self.random.between(-2, 2),
-                _ => base * (limit / 10 + 1) + limit / 2,
+                1 => base % n(limit as i64 + 1),
+                2 => base.clamp(0, n(limit as i64)),
+                3 => base + n(self.random.between(-2, 2)),
+                _ => base * n(limit as i64 / 10 + 1) + n(limit as i64 / 2),
             }
             .convert(ty);
         }

@@ -1,14 +1,14 @@
 //! Random reductions, windows and sorts.
 
 use super::Generator;
-use super::values::{Node, has_zero};
+use super::values::{Node, forced, spans_zero};
 use phlox_hlo::{BinaryOp, BinaryOp::*, Direction, Op, Value, WindowDim};
 use phlox_shape::{ElementType, Scalar, Shape};
 
 impl<'b> Generator<'_, 'b> {
     pub fn reduction(&mut self, x: Node<'b>) -> Option<Node<'b>> {
         let (rank, ordered) = (x.value.rank(), !x.ty().is_complex());
-        if rank == 0 || !has_zero(x.ty()) {
+        if rank == 0 || !spans_zero(x.ty()) {
             return None;
         }
         let dim = if self.random.one_in(2) { rank - 1 } else { self.random.below(rank) };
@@ -54,7 +54,7 @@ impl<'b> Generator<'_, 'b> {
             And => Scalar::Int(-1),
             _ => Scalar::Int(0),
         };
-        (op, self.b.scalar(ty, identity))
+        (op, forced(self.b, ty, identity))
     }
 
     /// Combines at most `terms` elements of `x` for each result, in the way that `apply` gives.
@@ -113,7 +113,7 @@ impl<'b> Generator<'_, 'b> {
             _ => Scalar::Float(worst),
         };
         let operands =
-            [x.value, b.iota(index_type, &x.value.dims(), dim), b.scalar(ty, worst), b.int(index_type, 0)];
+            [x.value, b.iota(index_type, &x.value.dims(), dim), forced(b, ty, worst), b.int(index_type, 0)];
         let found = b.op(Op::Reduce { dims: vec![dim], reducer }, &operands);
         // Either of two zeros may win.
         let best = self.summed(found.element(0), super::values::ANY);
@@ -184,8 +184,8 @@ impl<'b> Generator<'_, 'b> {
                 0 | 1 if float => {
                     let key = |x| -> Value {
                         Value::ne(x, x).select(
-                            c.scalar(x.ty(), Scalar::Float(f64::NAN)),
-                            x.eq(0).select(c.int(x.ty(), 0), x),
+                            forced(c, x.ty(), Scalar::Float(f64::NAN)),
+                            x.eq(0).select(forced(c, x.ty(), Scalar::Int(0)), x),
                         )
                     };
                     c.op(Op::Compare { direction, total_order: true }, &[key(a), key(b)])

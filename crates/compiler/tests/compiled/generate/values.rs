@@ -1,8 +1,8 @@
 //! Types, arguments, and what is known of each array's elements.
 
 use super::{Generator, product};
-use phlox_hlo::{Op, Value};
-use phlox_shape::{Array, ElementType, Scalar, Specials};
+use phlox_hlo::{Builder, Op, Value};
+use phlox_shape::{Array, ElementType, Scalar, Shape, Specials};
 
 /// The size of ordinary elements.
 pub const SMALL: f64 = 7.0;
@@ -24,7 +24,7 @@ impl<'b> Node<'b> {
         let Some(format) = value.ty().real().float_format() else { return Self { value, bound: 0.0 } };
         let exact = bound <= 2f64.powi(format.mantissa_bits as i32 + 1);
         let bound = if exact { bound } else { bound * 1.25 };
-        let fits = bound <= format.decode(format.max_finite()) && has_zero(value.ty());
+        let fits = bound <= format.decode(format.max_finite()) && spans_zero(value.ty());
         Self { value, bound: if fits { bound } else { ANY } }
     }
 
@@ -38,8 +38,14 @@ impl<'b> Node<'b> {
     }
 }
 
-pub fn has_zero(ty: ElementType) -> bool {
-    ty != ElementType::F8E8M0Fnu
+/// False for the floats that have no sign.
+pub fn spans_zero(ty: ElementType) -> bool {
+    ty.float_format().is_none_or(|format| format.signed)
+}
+
+/// A constant that may have wrapped or saturated.
+pub fn forced<'b>(b: &'b Builder<'b>, ty: ElementType, value: Scalar) -> Value<'b> {
+    b.constant(Array::from_scalar(ty, value))
 }
 
 /// Whether a NaN becomes a zero of this type, which keeps its sign.
@@ -56,7 +62,7 @@ impl<'b> Generator<'_, 'b> {
             _ => self.random.pick(ElementType::ALL),
         };
         // The least `f8e8m0fnu` is a denormal of `f32`.
-        if has_zero(ty) || self.style.keep_denormals { ty } else { F32 }
+        if spans_zero(ty) || self.style.keep_denormals { ty } else { F32 }
     }
 
     pub fn integer_type(&mut self) -> ElementType {
@@ -71,7 +77,7 @@ impl<'b> Generator<'_, 'b> {
     }
 
     fn ordinary(&mut self, ty: ElementType) -> u128 {
-        let (low, high) = (if has_zero(ty) { -SMALL as i64 } else { 1 }, SMALL as i64);
+        let (low, high) = (if spans_zero(ty) { -SMALL as i64 } else { 1 }, SMALL as i64);
         let mut part = || Scalar::Int(self.random.between(low, high).into()).to_bits(ty.real());
         match ty {
             ElementType::Pred => u128::from(self.random.one_in(2)),
@@ -147,7 +153,7 @@ impl<'b> Generator<'_, 'b> {
     pub fn constant(&mut self, ty: ElementType) -> Node<'b> {
         if self.random.one_in(2) {
             let value = self.random.pick(&[0.0, -0.0, 0.0, 1.0, 1.0, -1.0, 2.0, 3.0, 4.0]);
-            return Node::new(self.b.scalar(ty, Scalar::Float(value)), 4.0);
+            return Node::new(forced(self.b, ty, Scalar::Float(value)), 4.0);
         }
         self.array(ty, &[], self.style.extreme.then_some(1), true)
     }
@@ -193,7 +199,7 @@ impl<'b> Generator<'_, 'b> {
 
     /// `node`, made small if it would be inexact after growing by `factor`.
     pub fn tamed(&self, node: Node<'b>, factor: f64) -> Node<'b> {
-        if node.bound * factor.max(1.0) < EXACT || !has_zero(node.ty()) {
+        if node.bound * factor.max(1.0) < EXACT || !spans_zero(node.ty()) {
             return node;
         }
         Node { value: ((node.value.convert(ElementType::S32) & 7) - 3).convert(node.ty()), bound: 4.0 }
@@ -203,9 +209,9 @@ impl<'b> Generator<'_, 'b> {
     pub fn settled(&self, node: Node<'b>) -> Node<'b> {
         let mut x = node.value;
         if node.bound == ANY {
-            x = x.eq(x).select(x, 1);
+            x = x.eq(x).select(x, forced(self.b, x.ty(), Scalar::Int(1)));
         }
-        if !self.style.extreme && x.ty().real().is_float() && has_zero(x.ty()) {
+        if !self.style.extreme && x.ty().real().is_float() && spans_zero(x.ty()) {
             x = x + 0;
         }
         node.moved(x)
@@ -213,6 +219,13 @@ impl<'b> Generator<'_, 'b> {
 
     /// A sum whose exact value is within `bound`. Where the signs of zeros count, its own are made positive.
     pub fn summed(&self, sum: Value<'b>, bound: f64) -> Node<'b> {
-        Node::new(if self.style.extreme && sum.ty().real().is_float() { sum + 0 } else { sum }, bound)
+        Node::new(
+            if self.style.extreme && sum.ty().real().is_float() {
+                sum + self.b.zeros(&Shape::scalar(sum.ty()))
+            } else {
+                sum
+            },
+            bound,
+        )
     }
 }

@@ -1,4 +1,4 @@
-"""Writes the other forms of each program in this folder. It needs jaxlib 0.12.1."""
+"""Writes the other forms of each program in this folder. It needs jaxlib 0.12.2."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ VERSIONS = {
     "arrays": ["0.9.0", "0.14.0", "1.0.0", "1.25.0"],
     "control": ["1.25.0"],
     "interface": ["1.25.0"],
+    "unsigned_float": ["1.25.0"],
 }
 
 for name, versions in VERSIONS.items():
