@@ -1,5 +1,6 @@
 //! Builds modules, and additions to them, inferring each shape.
 
+mod number;
 mod ops;
 mod value;
 

@@ -10,20 +10,25 @@ impl Builder<'_> {
         self.op(Op::Constant(literal.into()), &[])
     }
 
-    /// A constant of rank 0: `value` converted to `ty`.
+    /// A constant of rank 0. A float type rounds `value`. Any other change is an error: a fraction for an integer
+    /// type, a number out of range, or an infinity or a NaN that the type lacks. To wrap or saturate, give
+    /// [`Builder::constant`] the result of [`Array::from_scalar`].
     pub fn scalar(&self, ty: ElementType, value: Scalar) -> Value<'_> {
+        super::number::check(ty, value).unwrap_or_else(|error| self.fail(error));
         self.constant(Array::from_scalar(ty, value))
     }
 
-    /// A constant of rank 0: an integer converted to `ty`.
+    /// A constant of rank 0: an integer, which must fit `ty` as for [`Builder::scalar`].
     pub fn int(&self, ty: ElementType, value: i128) -> Value<'_> {
         self.scalar(ty, Scalar::Int(value))
     }
 
-    /// Zeros in every array of `shape`, and a fresh token for every token.
+    /// Zeros in every array of `shape`, and a fresh token for every token. `f8e8m0fnu` has no zero, and gets NaN.
     pub fn zeros(&self, shape: &Shape) -> Value<'_> {
         match shape {
-            Shape::Array(array) => self.int(array.ty(), 0).splat(array.dims()),
+            Shape::Array(array) => {
+                self.constant(Array::from_scalar(array.ty(), Scalar::Int(0))).splat(array.dims())
+            }
             Shape::Tuple(shapes) => self.tuple(&shapes.iter().map(|s| self.zeros(s)).collect::<Vec<_>>()),
             Shape::Token => self.op(Op::AfterAll, &[]),
         }

@@ -15,7 +15,8 @@ pub struct Value<'b> {
     pub(super) id: InstrId,
 }
 
-/// A [`Value`], or a Rust number that takes the element type of the value it meets.
+/// A [`Value`], or a Rust number that takes the element type of the value it meets. It must fit that type, as
+/// for [`Builder::scalar`].
 pub trait Operand<'b> {
     /// This as a value that can be combined with `other`.
     fn beside(self, other: Value<'b>) -> Value<'b>;

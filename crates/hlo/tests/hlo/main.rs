@@ -1,5 +1,6 @@
-//! Modules in their serialised forms.
+//! Modules as they are built, and in their serialised forms.
 
+mod builder;
 mod protobuf;
 mod text;
 

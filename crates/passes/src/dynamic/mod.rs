@@ -100,7 +100,7 @@ impl<'b> Padded<'b> {
     }
 
     fn zeroed(&self, dims: impl IntoIterator<Item = usize>) -> Value<'b> {
-        self.filled(dims, self.value.builder().int(self.value.ty(), 0))
+        self.filled(dims, self.value.builder().zeros(&Shape::scalar(self.value.ty())))
     }
 }
 

@@ -2,11 +2,15 @@
 
 use super::{Padded, Sizes, ops::values};
 use phlox_hlo::{Gather, IndexingDims, Op, PadDim, Value};
-use phlox_shape::ElementType::S64;
+use phlox_shape::{ElementType::S64, Shape};
 
 /// `x` with `room(d)` more elements at the end of each dimension.
 pub(super) fn extended<'b>(x: Value<'b>, room: impl Fn(usize) -> usize) -> Value<'b> {
-    x.pad(0, &(0..x.rank()).map(|d| PadDim { high: room(d) as i64, ..PadDim::default() }).collect::<Vec<_>>())
+    let zero = x.builder().zeros(&Shape::scalar(x.ty()));
+    x.pad(
+        zero,
+        &(0..x.rank()).map(|d| PadDim { high: room(d) as i64, ..PadDim::default() }).collect::<Vec<_>>(),
+    )
 }
 
 /// Reversing puts the padding first, so the elements then move down.

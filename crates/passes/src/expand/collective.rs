@@ -186,7 +186,8 @@ impl Team<'_> {
         }
         let count: usize = x.dims().iter().product();
         let high = (count.next_multiple_of(self.size) - count) as i64;
-        let padded = flatten(x).pad(0, &[PadDim { high, ..PadDim::default() }]);
+        let padded = flatten(x)
+            .pad(x.builder().zeros(&Shape::scalar(x.ty())), &[PadDim { high, ..PadDim::default() }]);
         let mine = self.fold(self.all_to_all(cut(padded, 0, self.size)), reducer);
         flatten(self.gather(mine)).slice_dim(0, 0..count).reshape(&x.dims())
     }

@@ -110,7 +110,7 @@ fn choose<'b>(
     flat: bool,
 ) -> Value<'b> {
     let b = x.builder();
-    let (zero, none) = (b.int(x.ty(), 0), b.int(S64, -1));
+    let (zero, none) = (b.zeros(&Shape::scalar(x.ty())), b.int(S64, -1));
     let state = [
         none.splat(sizes),
         zero.splat(sizes),
