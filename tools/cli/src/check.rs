@@ -4,8 +4,12 @@ use crate::input::{Files, Input};
 use crate::session::Session;
 use crate::settings::Settings;
 use anyhow::{Context, Result, ensure};
-use phlox_shape::{Array, ElementType, Literal, Scalar};
+use phlox_hlo::{Computation, InstrId, Instruction, Module, Op, OperandPrecision};
+use phlox_shape::{Array, ElementType, Literal, Scalar, Shape};
 use std::io::Write;
+
+/// TF32 has the 10 fraction bits of `f16`, but only a product's operands are rounded to it.
+const TF32_TOLERANCE: f64 = 1e-2;
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -35,6 +39,45 @@ fn usual_tolerance(ty: ElementType) -> f64 {
     }
 }
 
+/// Whether a GPU may round the instruction's operands to TF32.
+fn may_use_tf32(computation: &Computation, instruction: &Instruction) -> bool {
+    let precision = match &instruction.op {
+        Op::Dot(dot) => &dot.precision,
+        Op::RaggedDot(ragged) => &ragged.dot.precision,
+        Op::Convolution(convolution) => &convolution.precision,
+        _ => return false,
+    };
+    let is_f32 =
+        |&id: &InstrId| computation[id].shape.as_array().is_ok_and(|x| x.ty().real() == ElementType::F32);
+    instruction.operands.iter().any(is_f32)
+        && match &precision.algorithm {
+            Some(algorithm) => algorithm == "dot_tf32_tf32_f32",
+            None => !precision.operands.contains(&OperandPrecision::Highest),
+        }
+}
+
+/// For each array of the result, whether it may depend on such an instruction.
+fn after_tf32(module: &Module) -> Vec<bool> {
+    let (mut results, mut values) = (vec![false; module.ids().len()], Vec::new());
+    for at in module.post_order() {
+        values.clear();
+        for (_, instruction) in module[at].iter() {
+            values.push(
+                may_use_tf32(&module[at], instruction)
+                    || instruction.operands.iter().any(|id| values[id.index()])
+                    || instruction.op.called().any(|callee| results[callee.index()]),
+            );
+        }
+        results[at.index()] = values[module[at].root().index()];
+    }
+    // The entry came last.
+    let (entry, root) = (module.entry(), module.entry().root());
+    let parts = if entry[root].op == Op::Tuple { &entry[root].operands[..] } else { &[root] };
+    let arrays =
+        |id: InstrId| entry[id].shape.leaves().into_iter().filter(|&leaf| *leaf != Shape::Token).count();
+    parts.iter().flat_map(|&id| vec![values[id.index()]; arrays(id)]).collect()
+}
+
 fn elements(array: &Array) -> impl Iterator<Item = Scalar> {
     let ty = array.shape().ty();
     let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u128::from(byte));
@@ -55,14 +98,14 @@ fn show(value: Scalar) -> String {
 }
 
 /// How the arrays differ, if they do.
-fn difference(found: &Array, wanted: &Array, tolerance: Option<f64>) -> Option<String> {
+fn difference(found: &Array, wanted: &Array, tolerance: f64) -> Option<String> {
     let (shape, ty) = (wanted.shape(), wanted.shape().ty());
     if (found.shape().ty(), found.shape().dims()) != (ty, shape.dims()) {
         return Some(format!("it is {}, not {shape}", found.shape()));
     }
     let largest =
         elements(wanted).flat_map(parts).filter(|part| part.is_finite()).map(f64::abs).fold(0.0, f64::max);
-    let room = largest * tolerance.unwrap_or(usual_tolerance(ty));
+    let room = largest * tolerance;
     let is_close = |(a, b): (f64, f64)| a == b || (a - b).abs() <= room || a.is_nan() && b.is_nan();
     let agree = |a: Scalar, b: Scalar| match ty.is_float() || ty.is_complex() {
         true => parts(a).into_iter().zip(parts(b)).all(is_close),
@@ -83,7 +126,9 @@ impl Check {
             return Ok(());
         }
         let arguments = self.files.values(&input)?;
-        let found = Session::start(&input, Some(arguments.clone()), &self.settings)?.finish()?;
+        let session = Session::start(&input, Some(arguments.clone()), &self.settings)?;
+        let rough = if session.is_gpu { after_tf32(input.module()) } else { vec![false] };
+        let found = session.finish()?;
         let recorded = match &input {
             Input::Source(snapshot) if snapshot.arguments == arguments => snapshot.result.clone(),
             _ => None,
@@ -102,8 +147,12 @@ impl Check {
             found.len(),
             wanted.len()
         );
-        for (i, (found, wanted)) in found.iter().zip(&wanted).enumerate() {
-            if let Some(difference) = difference(found, wanted, self.tolerance) {
+        // Each copy of the module has the same results.
+        for (i, ((found, wanted), &is_rough)) in
+            found.iter().zip(&wanted).zip(rough.iter().cycle()).enumerate()
+        {
+            let usual = usual_tolerance(wanted.shape().ty()).max(if is_rough { TF32_TOLERANCE } else { 0.0 });
+            if let Some(difference) = difference(found, wanted, self.tolerance.unwrap_or(usual)) {
                 crate::note(format_args!("result {i}: {difference}"));
                 agree = false;
             }

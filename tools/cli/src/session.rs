@@ -12,6 +12,8 @@ pub struct Session {
     pub executable: Executable,
     /// From the parsed module to the loaded code.
     pub compile_time: Duration,
+    /// Whether the devices are GPUs.
+    pub is_gpu: bool,
     devices: Vec<Device>,
     /// A list for each device.
     arguments: Vec<Vec<Buffer>>,
@@ -51,7 +53,8 @@ impl Session {
                 false => arguments.push(device.put_leaves(&Literal::Tuple(share.to_vec()))?),
             }
         }
-        Ok(Self { executable, compile_time, devices, arguments, is_sharded })
+        let is_gpu = matches!(client.platform_name(), "cuda" | "rocm" | "gpu");
+        Ok(Self { executable, compile_time, is_gpu, devices, arguments, is_sharded })
     }
 
     fn execute(&self, arguments: &[Vec<Argument>], options: &ExecuteOptions) -> Result<Vec<Execution>> {

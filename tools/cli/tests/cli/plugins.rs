@@ -1,6 +1,9 @@
 //! `devices`, and `--plugin` with Phlox's own.
 
 use crate::{SCALED, Shell};
+use phlox_hlo::{Module, Snapshot};
+use phlox_shape::Literal;
+use std::process::Command;
 
 #[test]
 fn lists_devices_and_runs_on_a_plugin() {
@@ -21,4 +24,51 @@ fn lists_devices_and_runs_on_a_plugin() {
     shell.says("devices --plugin p.so --plugin-option ids", 2, "expected NAME=VALUE");
     shell.says("run scale --plugin p.so --threads 2", 2, "cannot be used with");
     shell.says("profile scale --plugin p.so", 1, "use `bench`");
+}
+
+/// Phlox's plugin, under the platform name of NVIDIA's.
+const RENAMED: &str = r#"#include <string.h>
+void **GetPjrtApi(void), *dlopen(const char *, int), *dlsym(void *, const char *);
+static void *table[1024];
+static void *name(size_t *fields) { fields[3] = (size_t)"cuda"; fields[4] = 4; return 0; }
+void **GetPjrtApi(void) {
+  void **own = ((void **(*)(void))dlsym(dlopen("./p.so", 2), "GetPjrtApi"))();
+  memcpy(table, own, (size_t)own[0]);
+  table[17] = name;
+  return table;
+}"#;
+
+#[test]
+fn check_allows_for_tf32_only_after_a_gpus_products() {
+    let (shell, library) =
+        (Shell::new(), std::env::current_exe().unwrap().with_file_name("libphlox_pjrt.so"));
+    std::os::unix::fs::symlink(library, shell.0.path().join("p.so")).unwrap();
+    shell.write("gpu.c", RENAMED);
+    let built =
+        Command::new("cc").args(["-shared", "-fPIC", "-o", "gpu.so", "gpu.c"]).current_dir(&shell.0).status();
+    assert!(built.unwrap().success());
+    let record = |precision: &str, results: [f32; 2]| {
+        let text = format!(
+            "ENTRY main {{ x = f32[2] parameter(0)  first = f32[1] slice(x), slice={{[0:1]}}  plain = f32[] reshape(first)
+              dot = f32[] dot(x, x), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}{precision}
+              y = f32[] negate(dot)  ROOT both = (f32[], f32[]) tuple(plain, y) }}"
+        );
+        let mut snapshot = Snapshot::from(text.parse::<Module>().unwrap());
+        snapshot.arguments = vec![Literal::from_slice([2], &[1f32, 3.0]).unwrap()];
+        snapshot.result = Some(Literal::Tuple(results.map(Literal::scalar).into()));
+        shell.write("s.pb", snapshot.to_protobuf());
+    };
+    record("", [1.0, -10.01]);
+    assert!(shell.prints("check s.pb --plugin gpu.so").contains("agree"));
+    for line in ["check s.pb", "check s.pb --plugin p.so", "check s.pb --plugin gpu.so --tolerance 1e-4"] {
+        shell.says(line, 1, "result 1: 1 of 1 elements differ");
+    }
+    for (precision, results, words) in [
+        ("", [1.001, -10.0], "result 0"),
+        ("", [1.0, -10.5], "result 1"),
+        (", operand_precision={highest,highest}", [1.0, -10.01], "result 1"),
+    ] {
+        record(precision, results);
+        shell.says("check s.pb --plugin gpu.so", 1, words);
+    }
 }
