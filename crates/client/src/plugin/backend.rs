@@ -9,7 +9,7 @@ use crate::storage::{Loan, Reading, Value};
 use crate::{Buffer, Client, Device, Event, Executable, ExecuteOptions, HostRule};
 use phlox_cache::Key;
 use phlox_hlo::Module;
-use phlox_memory::MemoryStats;
+use phlox_memory::{MemoryStats, layout};
 use phlox_shape::{ArrayShape, DeviceAssignment, Error, ErrorKind, Layout, Result, ensure};
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -17,18 +17,23 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(super) struct Hosted(pub Arc<Connection>);
 
+/// Host memory for an array.
+pub(super) fn zeros(shape: &ArrayShape) -> Result<Vec<u8>> {
+    let (mut bytes, refused) =
+        (Vec::new(), |_| Error::exhausted(format!("out of memory on the host for {shape}")));
+    bytes.try_reserve_exact(shape.bytes()).map_err(refused)?;
+    bytes.resize(shape.bytes(), 0);
+    Ok(bytes)
+}
+
 impl Hosted {
     /// Waits for a value, and gives its logical shape and its bytes.
     pub fn fetch(&self, value: &Value, bounds: &ArrayShape) -> Result<(ArrayShape, Vec<u8>)> {
-        let (shape, mut bytes) = (self.logical_shape(value, bounds)?, Vec::new());
-        let refused = |_| Error::exhausted(format!("out of memory on the host for {shape}"));
-        bytes.try_reserve_exact(shape.bytes()).map_err(refused)?;
-        bytes.resize(shape.bytes(), 0);
+        let shape = self.logical_shape(value, bounds)?;
+        let mut bytes = zeros(&shape)?;
         // SAFETY: the bytes outlive the wait.
-        unsafe {
-            PluginBuffer::of(value).copy_to_host(&value.defined, bytes.as_mut_ptr(), bytes.len(), &shape)
-        }?
-        .wait()?;
+        unsafe { PluginBuffer::of(value).copy_to_host(&value.defined, bytes.as_mut_ptr(), &shape) }?
+            .wait()?;
         Ok((shape, bytes))
     }
 }
@@ -126,10 +131,18 @@ impl Backend for Hosted {
         capacity: usize,
         layout: Layout,
     ) -> Result<Event> {
-        let (value, wanted) =
-            (&reading.value, self.logical_shape(&reading.value, &reading.bounds)?.with_layout(layout));
-        // SAFETY: the caller's promise.
-        unsafe { PluginBuffer::of(value).copy_to_host(&value.defined, to, capacity, &wanted) }
+        let (value, shape) = (&reading.value, self.logical_shape(&reading.value, &reading.bounds)?);
+        let wanted = shape.clone().with_layout(layout);
+        let needed = layout::bytes(&wanted)?;
+        ensure!(needed <= capacity, "{wanted:#} takes {needed} bytes, but the destination has {capacity}");
+        if wanted == shape || needed == 0 {
+            // SAFETY: the caller's promise.
+            return unsafe { PluginBuffer::of(value).copy_to_host(&value.defined, to, &shape) };
+        }
+        let encoded = layout::encode(&layout::decode(&self.fetch(value, &shape)?.1, &shape)?, &wanted)?;
+        // SAFETY: as above.
+        unsafe { to.copy_from_nonoverlapping(encoded.as_ptr(), needed) };
+        Ok(Event::ready())
     }
 
     unsafe fn copy_raw_to_host(
@@ -146,7 +159,10 @@ impl Backend for Hosted {
 
     fn copy_to(&self, reading: Reading, target: &Device) -> Result<Option<Value>> {
         let is_own = std::ptr::addr_eq(self, Arc::as_ptr(target.backend()));
-        is_own.then(|| PluginBuffer::of(&reading.value).copy_within(target)).transpose()
+        // XLA's own copy loses the sizes of dynamic dimensions.
+        (is_own && !reading.bounds.is_dynamic())
+            .then(|| PluginBuffer::of(&reading.value).copy_within(target))
+            .transpose()
     }
 
     fn pin(&self, value: &Value) -> Result<(*mut u8, Box<Private>)> {

@@ -1,8 +1,9 @@
 //! A plugin's buffers, and transfers to and from them.
 
 use super::connection::{Connection, PluginDevice, Raw};
+use super::order::{order, physical, pick, places};
 use super::table::Table;
-use crate::backend::{lacks, own};
+use crate::backend::own;
 use crate::storage::{Loan, Storage, Value, resized};
 use crate::worker::nested;
 use crate::{Device, Event, HostRule};
@@ -31,19 +32,15 @@ fn signed<T>(sizes: &[T]) -> Span<i64> {
     Span { start: sizes.as_ptr().cast(), count: sizes.len() }
 }
 
-/// Lends `work` the API's form of a layout.
-fn with_layout<T>(layout: &Layout, work: impl FnOnce(*const MemoryLayout) -> Result<T>) -> Result<T> {
-    if layout.element_bits != 0 {
-        return Err(lacks("packed layouts on the host"));
+/// The first minor version of the API that may have a type. An older plugin aborts at it.
+fn first_version(name: &str) -> i32 {
+    match name {
+        "f8e4m3" | "f8e3m4" => 55,
+        "f4e2m1fn" | "f8e8m0fnu" => 63,
+        "s1" | "u1" => 94,
+        "f6e2m3fn" | "f6e3m2fn" | "f8e5m3fnu" => 106,
+        _ => 0,
     }
-    let (tiles, ranks): (_, Vec<_>) = (layout.tiles.concat(), layout.tiles.iter().map(Vec::len).collect());
-    let detail = LayoutDetail {
-        order_or_strides: signed(&layout.minor_to_major),
-        tile_dims: tiles.as_ptr(),
-        tile_ranks: ranks[..].into(),
-        ..LayoutDetail::new()
-    };
-    work(&MemoryLayout { detail, kind: LayoutKind::TILED, ..MemoryLayout::new() })
 }
 
 impl Connection {
@@ -61,22 +58,26 @@ impl Connection {
         Value::new(Storage::new(std::ptr::null_mut(), false, buffer), defined)
     }
 
-    /// Lends `make` the type and the layout of a new buffer. Row-major order stands for the plugin's default.
+    pub fn element_type(&self, shape: &ArrayShape) -> Result<ElementType> {
+        let (name, minor) = (shape.ty().name(), self.table.api.version.minor);
+        let ty = ElementType::named(name);
+        if ty.name() != name || minor < first_version(name) {
+            return Err(Error::unimplemented(format!(
+                "a plugin of PJRT 0.{minor} has no buffers of the type {name}"
+            )));
+        }
+        Ok(ty)
+    }
+
+    /// Lends `make` the type and the dimensions of a new buffer, which gets the plugin's default layout.
     fn create(
         self: &Arc<Self>,
         shape: &ArrayShape,
-        make: impl FnOnce(ElementType, *const MemoryLayout) -> Result<*mut abi::Buffer>,
+        make: impl FnOnce(ElementType, Span<i64>) -> Result<*mut abi::Buffer>,
     ) -> Result<Value> {
-        let ty = ElementType::named(shape.ty().name());
-        if ty.name() != shape.ty().name() {
-            return Err(lacks(&format!("the type {}", shape.ty())));
-        }
-        let raw = match shape.is_row_major() {
-            true => make(ty, std::ptr::null()),
-            false => with_layout(&shape.layout(), |layout| make(ty, layout)),
-        };
+        let raw = make(self.element_type(shape)?, signed(physical(shape).dims()))?;
         // SAFETY: the plugin has just made it.
-        Ok(unsafe { self.adopt(raw?, None) })
+        Ok(unsafe { self.adopt(raw, None) })
     }
 
     /// # Safety
@@ -90,25 +91,25 @@ impl Connection {
         rule: HostRule,
     ) -> Result<Value> {
         let device = PluginDevice::of(device);
+        let strides = pick(strides, &order(shape));
         let semantics = match rule {
             HostRule::CopyNow => HostSemantics::DURING_CALL,
             HostRule::CopyLater => HostSemantics::UNTIL_COPIED,
             HostRule::Borrow => HostSemantics::IMMUTABLE_ZERO_COPY,
         };
         // SAFETY: the handles are live, and the caller vouches for the memory until the loan is dropped.
-        self.create(shape, |ty, layout| unsafe {
+        self.create(shape, |ty, dims| unsafe {
             let made = call!(
                 self.table,
                 client_buffer_from_host_buffer {
                     client: self.raw(),
                     data: loan.address().cast(),
                     ty: ty,
-                    dims: signed(shape.dims()),
-                    byte_strides: signed(strides),
+                    dims: dims,
+                    byte_strides: signed(&strides),
                     semantics: semantics,
                     device: device.raw.0,
                     memory: device.memory.0,
-                    layout: layout,
                 }
             )?;
             self.table.event(made.done_with_host).on_done(move |_| drop(loan));
@@ -119,14 +120,13 @@ impl Connection {
     pub fn uninitialized(self: &Arc<Self>, device: &Device, shape: &ArrayShape) -> Result<Value> {
         let device = PluginDevice::of(device);
         // SAFETY: the handles are live.
-        self.create(shape, |ty, layout| unsafe {
+        self.create(shape, |ty, dims| unsafe {
             let made = call!(
                 self.table,
                 client_create_uninitialized_buffer {
                     client: self.raw(),
-                    dims: signed(shape.dims()),
+                    dims: dims,
                     ty: ty,
-                    layout: layout,
                     device: device.raw.0,
                     memory: device.memory.0,
                 }
@@ -151,16 +151,15 @@ impl Connection {
         let device = PluginDevice::of(device);
         // SAFETY: the handles are live, and the caller vouches for the memory. After an error, the plugin has
         // not taken the box.
-        self.create(shape, |ty, layout| unsafe {
+        self.create(shape, |ty, dims| unsafe {
             let (data, loan) = (loan.address(), Box::into_raw(Box::new(loan)));
             let made = call!(
                 self.table,
                 client_create_view_of_device_buffer {
                     client: self.raw(),
                     data: data.cast(),
-                    dims: signed(shape.dims()),
+                    dims: dims,
                     ty: ty,
-                    layout: layout,
                     device: device.raw.0,
                     memory: device.memory.0,
                     on_delete: Some(release),
@@ -210,40 +209,42 @@ impl PluginBuffer {
         let dims =
             unsafe { call!(self.table(), buffer_unpadded_dimensions { buffer: self.raw.0 })?.dims.get() };
         let sizes: Vec<_> = dims.iter().map(|&size| size as usize).collect();
-        if sizes.len() != bounds.rank() || sizes.iter().zip(bounds.dims()).any(|(size, bound)| size > bound) {
+        if sizes.len() != bounds.rank()
+            || sizes.iter().zip(physical(bounds).dims()).any(|(size, bound)| size > bound)
+        {
             return Err(Error::new(
                 ErrorKind::Unknown,
                 format!("the plugin gave {bounds} the sizes {dims:?}"),
             ));
         }
-        Ok(resized(bounds, &sizes))
+        Ok(resized(bounds, &pick(&sizes, &places(bounds))))
     }
 
-    /// Starts to copy the value to an array of its logical shape, in any layout.
+    /// Starts to copy the value to an array of its logical shape, dense in the order of its own layout.
     ///
     /// # Safety
-    /// As [`Buffer::copy_to_host`](crate::Buffer::copy_to_host).
-    pub unsafe fn copy_to_host(
-        &self,
-        defined: &Event,
-        to: *mut u8,
-        capacity: usize,
-        wanted: &ArrayShape,
-    ) -> Result<Event> {
-        let needed = phlox_memory::layout::bytes(wanted)?;
-        ensure!(needed <= capacity, "{wanted:#} takes {needed} bytes, but the destination has {capacity}");
+    /// As [`Buffer::copy_to_host`](crate::Buffer::copy_to_host), with room for that array.
+    pub unsafe fn copy_to_host(&self, defined: &Event, to: *mut u8, shape: &ArrayShape) -> Result<Event> {
         // This may be a token, which a plugin does not read as an array.
-        if needed == 0 {
+        if shape.bytes() == 0 {
             return Ok(defined.clone());
         }
+        let rows = Layout::row_major(shape.rank());
+        let detail = LayoutDetail { order_or_strides: signed(&rows.minor_to_major), ..LayoutDetail::new() };
+        let layout = &MemoryLayout { detail, kind: LayoutKind::TILED, ..MemoryLayout::new() };
         // SAFETY: the handle is live, and the caller vouches for the destination.
-        with_layout(&wanted.layout(), |layout| unsafe {
+        unsafe {
             let started = call!(
                 self.table(),
-                buffer_to_host_buffer { buffer: self.raw.0, layout: layout, to: to.cast(), capacity: needed }
+                buffer_to_host_buffer {
+                    buffer: self.raw.0,
+                    layout: layout,
+                    to: to.cast(),
+                    capacity: shape.bytes()
+                }
             );
             Ok(self.transfer(started?.event))
-        })
+        }
     }
 
     /// # Safety

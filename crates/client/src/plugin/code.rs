@@ -1,9 +1,9 @@
 //! Has a plugin compile, serialise and load programs.
 
 use super::connection::{Connection, Raw};
-use super::flatten::flatten;
+use super::portable;
 use super::table::{Roomy, take, text};
-use crate::backend::{Code, Compiled, lacks};
+use crate::backend::{Code, Compiled, Platform, lacks};
 use crate::compile::Settings;
 use crate::{Executable, MemoryUsage};
 use phlox_hlo::{Module, Snapshot};
@@ -13,7 +13,7 @@ use phlox_proto::option_override_proto::Value;
 use phlox_proto::{
     CompileOptionsProto, ExecutableBuildOptionsProto, Message, OptionOverrideProto, ShapeProto,
 };
-use phlox_shape::{Error, ErrorKind, Result, Shape};
+use phlox_shape::{DeviceAssignment, Error, ErrorKind, Result, Shape};
 use std::sync::Arc;
 
 const PAGE_BYTES: usize = 4096;
@@ -28,21 +28,29 @@ pub(super) struct PluginCode {
     pub results: usize,
 }
 
-/// Row-major arrays get no layout, which asks for the plugin's default, as they do in buffers.
+/// Arrays get no layout, which asks for the plugin's default, as they do in buffers.
 fn entry_shape(shape: &Shape) -> ShapeProto {
     let mut proto = ShapeProto::from(shape);
     match shape {
         Shape::Tuple(elements) => proto.tuple_shapes = elements.iter().map(entry_shape).collect(),
-        _ if shape.as_array().is_ok_and(|array| array.is_row_major()) => proto.layout = None,
-        _ => {}
+        _ => proto.layout = None,
     }
     proto
 }
 
 impl Connection {
-    /// The `CompileOptionsProto` for a flat module. The assignment must have been chosen, unless it is portable.
+    /// The `CompileOptionsProto` for a rewritten module. The assignment must have been chosen, unless it is portable.
     fn compile_options(&self, module: &Module, settings: &Settings) -> Result<Vec<u8>> {
         let Settings { keep_denormals, cpu, assignment, portable } = settings;
+        for shape in module.entry().parameter_shapes().iter().chain([module.entry().result_shape()]) {
+            for array in shape.leaves().into_iter().filter_map(|leaf| leaf.as_array().ok()) {
+                self.element_type(array)?;
+            }
+        }
+        let regrouped = |all: &DeviceAssignment| {
+            DeviceAssignment::new(module.replicas, module.partitions, all.devices().into())
+        };
+        let assignment = assignment.as_ref().map(regrouped).transpose()?;
         let build = ExecutableBuildOptionsProto {
             device_ordinal: -1,
             result_layout: Some(entry_shape(module.entry().result_shape())),
@@ -58,20 +66,25 @@ impl Connection {
             compile_portable_executable: *portable,
             ..Default::default()
         };
-        if self.platform.version.starts_with("phlox ") {
-            let denormals = keep_denormals.then_some(("phlox_keep_denormals", Value::BoolField(true)));
-            let cpu = cpu.map(|cpu| ("phlox_cpu", Value::StringField(cpu.name().into())));
-            let entry = |(name, value): (&str, _)| (name.into(), OptionOverrideProto { value: Some(value) });
-            options.env_option_overrides.extend(denormals.into_iter().chain(cpu).map(entry));
+        let mut set = |name: &str, value| {
+            options.env_option_overrides.insert(name.into(), OptionOverrideProto { value: Some(value) })
+        };
+        let Platform { name, version, attributes, .. } = &self.platform;
+        if version.starts_with("phlox ") {
+            keep_denormals.then(|| set("phlox_keep_denormals", Value::BoolField(true)));
+            cpu.iter().for_each(|cpu| _ = set("phlox_cpu", Value::StringField(cpu.name().into())));
         } else if *keep_denormals {
             return Err(lacks("`keep_denormals`"));
+        } else if name == "cpu" && attributes.iter().any(|(name, _)| name == "xla_version") {
+            // By default its `minimum` and `maximum` lose NaNs.
+            set("xla_cpu_enable_fast_min_max", Value::BoolField(false));
         }
         Ok(options.encode_to_vec())
     }
 
     pub fn compile(self: &Arc<Self>, module: &Module, settings: &Settings) -> Result<Code> {
-        let module = flatten(module)?;
-        let (code, options) = (module.to_protobuf(), self.compile_options(&module, settings)?);
+        let module = portable::rewrite(module)?;
+        let (code, options) = (portable::encode(&module)?, self.compile_options(&module, settings)?);
         let mut program = Roomy::<Program>::new();
         (program.fields().code, program.fields().format) = (code[..].into(), "hlo".into());
         // SAFETY: the client is live, the program and the options outlive the call, and the result is ours.
@@ -86,7 +99,7 @@ impl Connection {
 
     /// The bytes must come from [`Compiled::encode`], for this module and a client of the same identity.
     pub fn load(self: &Arc<Self>, bytes: &[u8], module: &Module, settings: &Settings) -> Result<Code> {
-        let module = flatten(module)?;
+        let module = portable::rewrite(module)?;
         let options = self.compile_options(&module, settings)?;
         // SAFETY: the client is live, the bytes and the options outlive the call, and the result is ours.
         let code = unsafe {

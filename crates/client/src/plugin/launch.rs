@@ -1,18 +1,21 @@
 //! Launches a plugin's executable, with the CPU's checks and its rules for donation.
 
-use super::backend::Hosted;
+use super::backend::{Hosted, zeros};
 use super::buffer::PluginBuffer;
 use super::code::PluginCode;
 use super::connection::PluginDevice;
 use super::table::Roomy;
-use crate::arguments::{check_argument, check_count};
+use crate::arguments::{check_argument, check_count, may_fit};
 use crate::backend::{lacks, own};
 use crate::buffer::Claim;
 use crate::launch::{Executions, Share};
-use crate::storage::Value;
-use crate::{Argument, Buffer, Dispatch, Donation, Event, Executable, ExecuteOptions, Execution};
+use crate::storage::{Loan, Value, copy_corner, resized};
+use crate::{
+    Argument, Buffer, Device, Dispatch, Donation, Event, Executable, ExecuteOptions, Execution, HostRule,
+};
+use phlox_memory::layout;
 use phlox_pjrt_abi::pjrt::{self as abi, Span};
-use phlox_shape::{Error, ErrorKind, Result};
+use phlox_shape::{ArrayShape, ElementType, Error, ErrorKind, Result, ensure};
 use std::ptr::null_mut;
 
 /// The arguments of a launch, for every device in turn.
@@ -25,14 +28,14 @@ struct Held<'a> {
 }
 
 impl<'a> Held<'a> {
-    /// Takes hold of an argument for the call that ends with `call`.
+    /// Takes hold of an argument for the call that ends with `call`, and gives its value.
     fn take(
         &mut self,
         argument: Argument<'a>,
         number: usize,
         donation: Donation,
         call: &Event,
-    ) -> Result<()> {
+    ) -> Result<Value> {
         let (value, may_write) = match argument {
             Argument::Donate(buffer) => {
                 // The plugin knows of the uses that have reached it, so these are threads in the midst of a call.
@@ -43,10 +46,43 @@ impl<'a> Held<'a> {
             }
             Argument::Keep(buffer) => (buffer.use_until(call)?, false),
         };
-        self.values.push(value);
         self.kept.extend((!may_write && donation != Donation::Unused).then_some(number as i64));
-        Ok(())
+        Ok(value)
     }
+}
+
+fn upload(hosted: &Hosted, device: &Device, shape: &ArrayShape, bytes: &[u8]) -> Result<Value> {
+    // SAFETY: the bytes are dense in this shape, and outlive the call.
+    unsafe {
+        hosted.0.put_host(
+            device,
+            Loan::new(bytes.as_ptr(), || ()),
+            shape,
+            &layout::strides(shape),
+            HostRule::CopyNow,
+        )
+    }
+}
+
+/// Takes an argument through the host to its parameter's bounds and layout, which is all that a plugin can be trusted
+/// with. `sizes` gets the size of each dynamic dimension.
+fn fit(
+    hosted: &Hosted,
+    buffer: &Buffer,
+    value: &Value,
+    wanted: &ArrayShape,
+    sizes: &mut Vec<Value>,
+) -> Result<Value> {
+    let ((found, bytes), padded) = (hosted.fetch(value, buffer.shape())?, resized(wanted, wanted.dims()));
+    ensure!(may_fit(&found, wanted), "expected {wanted}, found {found}");
+    for d in (0..wanted.rank()).filter(|&d| wanted.is_dynamic_dim(d)) {
+        let size = (found.dims()[d] as i32).to_le_bytes();
+        sizes.push(upload(hosted, buffer.device(), &ArrayShape::scalar(ElementType::S32), &size)?);
+    }
+    let mut room = zeros(&padded)?;
+    // SAFETY: each vector is dense in its shape, and the argument fits within the bounds.
+    unsafe { copy_corner(found.dims(), (bytes.as_ptr(), &found), (room.as_mut_ptr(), &padded)) };
+    upload(hosted, buffer.device(), &padded, &room)
 }
 
 fn raw_device(share: &Share) -> *mut abi::Device {
@@ -78,14 +114,22 @@ pub(super) fn launch(
     let (call, returned) = Event::pending();
     for share in shares {
         check_count(executable, share)?;
+        let mut sizes = Vec::new();
         for (i, (&argument, parameter)) in share.arguments.iter().zip(executable.parameters()).enumerate() {
-            check_argument(argument, parameter, share.device)
-                .and_then(|_| held.take(argument, i, parameter.donation, &call))
-                .map_err(|error| error.at(format_args!("argument {i} of {name}")))?;
+            let value = check_argument(argument, parameter, share.device).and_then(|is_exact| {
+                let value = held.take(argument, i, parameter.donation, &call)?;
+                if is_exact {
+                    Ok(value)
+                } else {
+                    fit(hosted, argument.buffer(), &value, &parameter.shape, &mut sizes)
+                }
+            });
+            held.values.push(value.map_err(|error| error.at(format_args!("argument {i} of {name}")))?);
         }
+        held.values.extend(sizes);
     }
 
-    let (devices, inputs, outputs) = (shares.len(), executable.parameters().len(), code.results);
+    let (devices, inputs, outputs) = (shares.len(), held.values.len() / shares.len(), code.results);
     let arguments: Vec<_> = held.values.iter().map(|value| PluginBuffer::of(value).raw.0).collect();
     let (mut results, mut done) =
         (vec![null_mut::<abi::Buffer>(); devices * outputs], vec![null_mut(); devices]);

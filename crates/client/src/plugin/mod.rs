@@ -10,9 +10,10 @@ mod backend;
 mod buffer;
 mod code;
 mod connection;
-mod flatten;
 mod launch;
 mod options;
+mod order;
+mod portable;
 mod store;
 mod values;
 

@@ -32,6 +32,7 @@ mod hardening;
 mod memory;
 mod mocks;
 mod plugins;
+mod portable;
 mod processes;
 mod saved;
 mod shardings;
