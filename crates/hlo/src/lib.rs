@@ -25,5 +25,7 @@ pub use cost::Cost;
 pub use module::{Alias, ComputationId, Module, ParameterPath};
 pub use names::*;
 pub use op::Op;
+#[doc(hidden)]
+pub use serial::decode_text;
 pub use serial::{Snapshot, parse_sharding};
 pub use verify::MAX_CALL_DEPTH;

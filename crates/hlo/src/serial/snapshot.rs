@@ -1,8 +1,8 @@
 //! Tells the forms of a module apart by their content.
 
-use super::protobuf::decode;
+use super::{decode_text, protobuf::decode};
 use crate::Module;
-use phlox_proto::{HloModuleProtoWithConfig, HloProto, HloSnapshot, Message};
+use phlox_proto::{HloModuleProtoWithConfig, HloProto, HloSnapshot, LiteralProto, Message};
 use phlox_shape::{Error, Literal, Result, ensure};
 use std::borrow::Cow;
 
@@ -25,8 +25,8 @@ impl From<Module> for Snapshot {
 }
 
 impl Snapshot {
-    /// Reads and verifies HLO text, an `HloModuleProto`, an `HloProto`, an `HloModuleProtoWithConfig` or an
-    /// `HloSnapshot`, whichever `bytes` holds.
+    /// Reads and verifies HLO text, an `HloModuleProto`, an `HloProto`, an `HloModuleProtoWithConfig`, an
+    /// `HloSnapshot` or an `HloUnoptimizedSnapshot`, whichever `bytes` holds.
     ///
     /// ```
     /// use phlox_hlo::Snapshot;
@@ -40,14 +40,32 @@ impl Snapshot {
         let wrapped = field(bytes, 1);
         if wrapped.and_then(|wrapped| field(wrapped, 1)).is_some_and(is_module) {
             Self::from_snapshot(&decode(bytes)?)
+        } else if wrapped.is_some_and(is_module) && field(bytes, 2).is_some_and(is_arguments) {
+            Self::from_unoptimised(bytes)
         } else if wrapped.is_some_and(is_module) {
             configured(&decode(bytes)?).map(Self::from)
         } else if let Some(text) = text(bytes).filter(|_| !is_module(bytes)) {
+            ensure!(
+                !text.starts_with("hlo_module {") && !text.starts_with("hlo {"),
+                "this snapshot is in protobuf's text format: dump it without `--xla_dump_hlo_as_text`"
+            );
             Module::parse(&text).map(Self::from)
         } else {
             ensure!(bytes[0] == b'\n' || is_module(bytes), "this is neither HLO text nor an HLO protobuf");
             Module::from_protobuf(bytes).map(Self::from)
         }
+    }
+
+    /// It has the module where an `HloProto` does, and then a list of arguments for each device.
+    fn from_unoptimised(bytes: &[u8]) -> Result<Self> {
+        let (hlo, devices) = (Some(decode(bytes)?), fields(bytes, 2).count());
+        ensure!(
+            devices == 1,
+            "the snapshot holds shards for {devices} devices, not whole arguments: run the module's own dump"
+        );
+        let arguments = fields(bytes, 2).flat_map(|list| fields(list, 1)).map(decode::<LiteralProto>);
+        let arguments = arguments.collect::<Result<_>>()?;
+        Self::from_snapshot(&HloSnapshot { hlo, arguments, ..HloSnapshot::default() })
     }
 
     fn from_snapshot(proto: &HloSnapshot) -> Result<Self> {
@@ -90,13 +108,9 @@ fn configured(proto: &HloModuleProtoWithConfig) -> Result<Module> {
 
 /// The text, unless there is a control character early on, as there is in every protobuf of a module.
 fn text(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    // Windows shells redirect output as UTF-16.
-    if let [0xff, 0xfe, units @ ..] = bytes {
-        let units: Vec<_> = units.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit)).collect();
-        return Some(String::from_utf16_lossy(&units).into());
-    }
-    let binary = bytes.iter().take(512).any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
-    (!binary || bytes.starts_with(b"HloModule")).then(|| String::from_utf8_lossy(bytes))
+    let start = decode_text(&bytes[..bytes.len().min(512)]);
+    let binary = start.chars().any(|c| c.is_ascii_control() && !c.is_ascii_whitespace());
+    (!binary || start.starts_with("HloModule")).then(|| decode_text(bytes))
 }
 
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
@@ -104,9 +118,9 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
     Some(bytes.split_off(..length)?.iter().rev().fold(0, |value, &byte| value << 7 | u64::from(byte & 0x7f)))
 }
 
-/// As much as there is of the first length-delimited field with this number.
-fn field(mut message: &[u8], number: u64) -> Option<&[u8]> {
-    loop {
+/// As much as there is of each length-delimited field with this number.
+fn fields(mut message: &[u8], number: u64) -> impl Iterator<Item = &[u8]> {
+    let next = move || {
         let key = varint(&mut message)?;
         let length = match key & 7 {
             0 => varint(&mut message).map(|_| 0)?,
@@ -115,11 +129,21 @@ fn field(mut message: &[u8], number: u64) -> Option<&[u8]> {
             5 => 4,
             _ => return None,
         };
-        let value = message.split_off(..length)?;
-        if key == number << 3 | 2 {
-            return Some(value);
-        }
-    }
+        Some((key, message.split_off(..length)?))
+    };
+    std::iter::from_fn(next).filter_map(move |(key, value)| (key == number << 3 | 2).then_some(value))
+}
+
+fn field(message: &[u8], number: u64) -> Option<&[u8]> {
+    fields(message, number).next()
+}
+
+/// Whether this starts with a literal. A module's settings, in the same field, start with its signature, which has
+/// the result's shape where a literal has its booleans.
+fn is_arguments(message: &[u8]) -> bool {
+    field(message, 1).is_some_and(|first| {
+        field(first, 1).is_some() && field(first, 2).is_none_or(|preds| preds.iter().all(|&pred| pred <= 1))
+    })
 }
 
 /// Whether there is a computation with an instruction with a shape.

@@ -92,3 +92,16 @@ fn corrupt_bytes_never_panic() {
     let bytes = Module::parse(EVERY_OP).unwrap().to_protobuf();
     assert!(corrupt(&bytes, &[0, 1, 2, 3, 9, 0x7f, 0xff], |bytes| Snapshot::read(bytes).is_ok()) > 100);
 }
+
+#[test]
+fn an_unoptimised_snapshot_has_its_arguments() {
+    let field = |number: u8, bytes: &[u8]| [&[number << 3 | 2, bytes.len() as u8], bytes].concat();
+    for (ty, argument) in [("f32", Literal::scalar(2f32)), ("pred", Literal::scalar(true))] {
+        let module = Module::parse(&format!("ENTRY main {{ x = {ty}[] parameter(0) }}")).unwrap();
+        let module = HloProto { hlo_module: Some((&module).into()) }.encode_to_vec();
+        let device = field(2, &field(1, &phlox_proto::LiteralProto::from(&argument).encode_to_vec()));
+        assert_eq!(Snapshot::read(&[&module[..], &device].concat()).unwrap().arguments, [argument]);
+        let error = Snapshot::read(&[&module[..], &device, &device].concat()).unwrap_err();
+        assert!(error.to_string().contains("shards for 2 devices"), "{error}");
+    }
+}

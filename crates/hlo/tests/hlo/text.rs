@@ -119,3 +119,15 @@ fn lists_of_very_many_devices_stay_brief() {
     assert_eq!(Module::parse(&printed).unwrap().to_string(), printed);
     assert_eq!(Module::from_protobuf(&encoded).unwrap().to_string(), printed);
 }
+
+#[test]
+fn an_operand_may_be_an_element_of_a_tuple() {
+    let text = |operands: &str| {
+        format!("ENTRY main {{ t = (s32[], (f32[], f32[])) parameter(0)\n y = f32[] add({operands}) }}")
+    };
+    let printed = Module::parse(&text("%t#1#0, f32[] %t#1#1")).unwrap().to_string();
+    assert_eq!(printed.matches("get-tuple-element(").count(), 3, "{printed}");
+    assert!(printed.contains("ROOT %y = f32[] add(%get-tuple-element.1, %get-tuple-element.2)"), "{printed}");
+    let message = Module::parse(&text("%t#0#0, %t#0")).unwrap_err().to_string();
+    assert!(message.contains("line 2, column 16: s32[] has no element 0"), "{message}");
+}

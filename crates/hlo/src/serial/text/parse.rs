@@ -34,6 +34,8 @@ impl<'a> Computations<'a> {
 struct Use<'a> {
     start: Cursor<'a>,
     name: &'a str,
+    /// The indices of `%name#1#0`, which newer XLA writes in place of `get-tuple-element`.
+    path: Vec<usize>,
     /// The shape that older XLA writes in front of an operand.
     shape: Option<Shape>,
     user: usize,
@@ -52,7 +54,11 @@ impl<'a> Parser<'a> {
         let (open, close) = if control { ("{", "}") } else { ("(", ")") };
         c.each(open, close, &mut |c| {
             let shape = c.at_shape().then(|| c.shape()).transpose()?;
-            self.uses.push(Use { start: *c, name: c.name()?, shape, user, control });
+            let (start, name, mut path) = (*c, c.name()?, Vec::new());
+            while c.eat_adjacent(b'#') {
+                path.push(c.integer()?);
+            }
+            self.uses.push(Use { start, name, path, shape, user, control });
             Ok(())
         })
     }
@@ -113,10 +119,26 @@ impl<'a> Parser<'a> {
             instructions.push(self.instruction(c, name, place)?);
             starts.push(start);
         }
-        for Use { start, name, shape, user, control } in self.uses.drain(..) {
-            let &place = places
+        let (root, mut elements) = (root.unwrap_or(starts.len() - 1), FxHashMap::default());
+        for Use { start, name, path, shape, user, control } in self.uses.drain(..) {
+            let mut place = *places
                 .get(name)
                 .ok_or_else(|| start.error(format!("instruction `{name}` is not defined")))?;
+            for index in path {
+                let whole = &instructions[place].shape;
+                let element = whole.as_tuple().ok().and_then(|shapes| shapes.get(index)).cloned();
+                let element =
+                    element.ok_or_else(|| start.error(format!("{whole} has no element {index}")))?;
+                place = *elements.entry((place, index)).or_insert_with(|| {
+                    instructions.push(Instruction::new(
+                        Op::GetTupleElement(index),
+                        &[InstrId::new(place)],
+                        element,
+                    ));
+                    starts.push(start);
+                    starts.len() - 1
+                });
+            }
             let actual = &instructions[place].shape;
             if let Some(shape) = shape.filter(|shape| !shape.compatible(actual)) {
                 return Err(start.error(format!("`{name}` is {actual}, not {shape}")));
@@ -126,7 +148,7 @@ impl<'a> Parser<'a> {
                 instructions[user].operands.push(InstrId::new(place));
             }
         }
-        assemble::computation(name, instructions, root.unwrap_or(starts.len() - 1))
+        assemble::computation(name, instructions, root)
             .map_err(|place| starts[place].error("this instruction is on a cycle: it depends on itself"))
     }
 

@@ -103,7 +103,7 @@ impl Cursor<'_> {
         let mut ahead = *self;
         if ahead.eat("{") && ahead.eat("...") {
             return Err(self.error(
-                "this constant's value is elided (`{...}`); print the module with its large constants, or use protobuf",
+                "this constant's value is elided (`{...}`); dump it with `--xla_dump_large_constants` in XLA_FLAGS, or use protobuf",
             ));
         }
         match shape {
