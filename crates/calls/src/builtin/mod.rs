@@ -1,6 +1,7 @@
 //! The targets that every registry has.
 
 mod batch;
+mod check;
 mod field;
 mod householder;
 mod lu;
@@ -21,6 +22,8 @@ type Loader = fn(&Site) -> Loaded;
 
 pub(crate) fn find(name: &str) -> Option<Loader> {
     match name {
+        "check.expect_eq" => Some(|site| check::load(site, 0.0)),
+        "check.eq" | "check.expect_almost_eq" => Some(|site| check::load(site, check::TOLERANCE)),
         "cpu_lgamma_ffi" => Some(|site| math::load(site, math::lgamma)),
         "cpu_digamma_ffi" => Some(|site| math::load(site, math::digamma)),
         "Qr" | "Eigh" | "ProductOfElementaryHouseholderReflectors" => {
