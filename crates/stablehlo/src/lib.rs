@@ -1,7 +1,8 @@
 //! Reads StableHLO into HLO, without MLIR.
 //!
-//! Two forms are read: portable bytecode, as frameworks send it through PJRT and as `jax.export` saves
-//! it, and text in the pretty or the generic form, CHLO and Shardy ops included.
+//! Three forms are read: portable bytecode, as frameworks send it through PJRT; text in the pretty or the generic
+//! form, CHLO and Shardy ops included; and the container that `jax.export` serialises. A program with symbolic
+//! sizes is read as a [`Source`], which gives a module for each choice of them.
 //!
 //! ```
 //! let text = "
@@ -18,14 +19,19 @@
 
 mod attribute;
 mod bytecode;
+mod export;
 mod import;
 mod print;
+mod quantisation;
+mod signature;
 mod text;
 mod tree;
 
-use phlox_hlo::Module;
-use phlox_shape::{Error, Result};
-use std::borrow::Cow;
+pub use export::Source;
+pub use signature::{Dimension, Input, Signature, Tree};
+
+use phlox_hlo::{Module, decode_text};
+use phlox_shape::Result;
 
 /// The newest version of portable bytecode that can be read, as major, minor and patch.
 pub const NEWEST_VERSION: [u32; 3] = [1, 25, 0];
@@ -40,31 +46,16 @@ pub const PARAMETER_MEMORY_KINDS: &str = "parameter_memory_kinds";
 /// The same as [`PARAMETER_MEMORY_KINDS`], for the results.
 pub const RESULT_MEMORY_KINDS: &str = "result_memory_kinds";
 
-/// Whether `bytes` begin as MLIR bytecode or MLIR text does.
+/// Whether `bytes` begin as MLIR bytecode, MLIR text or a container of `jax.export` does.
 pub fn recognises(bytes: &[u8]) -> bool {
-    bytes.starts_with(bytecode::MAGIC) || text::recognises(&unmarked(&bytes[..bytes.len().min(1 << 16)]))
+    bytes.starts_with(bytecode::MAGIC)
+        || export::recognises(bytes)
+        || text::recognises(&decode_text(&bytes[..bytes.len().min(1 << 16)]))
 }
 
-/// Text as UTF-8 with no byte order mark. Windows shells redirect output with one, or as UTF-16.
-fn unmarked(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let [0xff, 0xfe, units @ ..] = bytes else {
-        return bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).into();
-    };
-    let units: Vec<_> = units.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit)).collect();
-    String::from_utf16_lossy(&units).into_bytes().into()
-}
-
-/// Reads bytecode or text into a verified module, whose entry is the function `main`.
+/// Reads a program with no symbolic sizes into a verified module for the CPU, whose entry is the function `main`.
 ///
 /// Several results become a tuple. Functions that `main` does not reach are left out.
 pub fn read(bytes: &[u8]) -> Result<Module> {
-    let bytes = &*unmarked(bytes);
-    let program = if bytes.starts_with(bytecode::MAGIC) {
-        bytecode::read(bytes)?
-    } else {
-        let text = str::from_utf8(bytes)
-            .map_err(|error| Error::invalid(format!("neither MLIR bytecode nor text: {error}")))?;
-        text::read(text)?
-    };
-    import::import(&program)
+    Source::read(bytes, "cpu")?.module()
 }

@@ -1,8 +1,9 @@
 //! The generic tree of operations that both readers produce.
 
 use crate::attribute::{Attribute, Dictionary};
-use phlox_shape::{ElementType, Error, MAX_RANK, Result, Shape};
-use std::{ops::Range, rc::Rc};
+use crate::quantisation::Quantisation;
+use phlox_shape::{ElementType, Error, MAX_RANK, Result, Shape, ensure};
+use std::{borrow::Cow, ops::Range, rc::Rc};
 
 /// How deeply regions, attributes, types and locations may nest. Readers recurse over them.
 pub const MAX_NESTING: usize = 96;
@@ -21,7 +22,54 @@ pub struct Program<'a> {
     pub operations: Vec<Operation>,
     pub types: Vec<Type>,
     /// The source, if it is text.
-    pub text: Option<&'a str>,
+    pub text: Option<Cow<'a, str>>,
+}
+
+impl Program<'_> {
+    /// The module's attributes, and its functions and meshes.
+    pub fn module(&self) -> Result<(Dictionary<'_>, &[Operation])> {
+        let is_module = |operation: &Operation| *operation.name == *"builtin.module";
+        match &self.operations[..] {
+            [module] if is_module(module) => Ok((module.attributes(), &body(module)?.operations)),
+            [first, second, ..] if is_module(first) && is_module(second) => {
+                Err(self.place(second, Error::invalid("the file has several modules: give each by itself")))
+            }
+            operations => Ok((Dictionary::default(), operations)),
+        }
+    }
+
+    pub fn functions(&self) -> Result<impl Iterator<Item = &Operation>> {
+        Ok(self.module()?.1.iter().filter(|symbol| *symbol.name == *"func.func"))
+    }
+
+    /// `main`, or the only function.
+    pub fn main(&self) -> Result<&Operation> {
+        let only = self.functions()?.count() == 1;
+        let main = self.functions()?.find(|it| only || matches!(it.attributes().get("sym_name"), Ok("main")));
+        main.ok_or_else(|| Error::invalid("there is no function @main"))
+    }
+
+    /// Puts the operation's place in the user's program, and in the file, before a message.
+    pub fn place(&self, operation: &Operation, error: Error) -> Error {
+        let error = error.at(format_args!("`{}`", operation.name));
+        let error = match &self.text {
+            Some(text) => error.at(crate::text::place(text, operation.offset)),
+            None if operation.location.file.is_empty() => error.at(format_args!("byte {}", operation.offset)),
+            None => error,
+        };
+        let location = &operation.location;
+        if location.file.is_empty() {
+            error
+        } else {
+            error.at(format_args!("{}:{}", location.file, location.line))
+        }
+    }
+}
+
+/// The only region of a module or a function.
+pub fn body(operation: &Operation) -> Result<&Region> {
+    let body = operation.regions.first().filter(|_| operation.regions.len() == 1);
+    body.ok_or_else(|| Error::invalid(format!("`{}` must have one region", operation.name)))
 }
 
 /// An operation under its StableHLO name, with the flat attributes of VHLO.
@@ -63,6 +111,12 @@ pub struct Region {
     pub operations: Vec<Operation>,
 }
 
+impl Region {
+    pub fn returned(&self) -> &[ValueId] {
+        self.operations.last().map_or(&[], |last| &last.operands)
+    }
+}
+
 /// What is kept of a location: the framework's names, and the innermost source line.
 #[derive(Clone, Default)]
 pub struct Location {
@@ -101,29 +155,55 @@ pub enum Type {
     None,
     /// A tensor, tuple or token.
     Value(Shape),
+    Symbolic(Rc<Symbolic>),
+    /// An element or a tensor: the type that stores it, and what that stands for.
+    Quantised(Rc<Type>, Rc<Quantisation>),
     /// The arguments are those of the function's body, and the results those that it returns.
     Function,
     /// It is an error to compute with a value of this type. The text describes it.
     Unsupported(Rc<str>),
 }
 
+/// A tensor, some of whose sizes follow from those of the program's arguments.
+pub struct Symbolic {
+    pub ty: ElementType,
+    pub dims: Vec<Option<usize>>,
+}
+
+impl std::fmt::Display for Symbolic {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let dims = self.dims.iter().map(|size| size.map_or("?".to_owned(), |size| size.to_string()));
+        write!(f, "{}[{}]", self.ty, Vec::from_iter(dims).join(","))
+    }
+}
+
 impl Type {
-    /// A negative size stands for a dynamic one.
+    /// A negative size stands for a symbolic one.
     pub fn tensor(dims: &[i64], element: &Self) -> Result<Self> {
         if dims.len() > MAX_RANK {
             return Err(Error::exhausted(format!("rank {} exceeds the limit of {MAX_RANK}", dims.len())));
         }
-        let Ok(dims) = dims.iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>() else {
-            return Ok(Self::Unsupported("a dynamic shape".into()));
-        };
         match element {
-            Self::Element(ty) => {
-                let shape = Shape::array(*ty, dims);
+            &Self::Element(ty) => {
+                let dims = Vec::from_iter(dims.iter().map(|&size| usize::try_from(size).ok()));
+                let Some(sizes) = dims.iter().copied().collect::<Option<Vec<_>>>() else {
+                    return Ok(Self::Symbolic(Rc::new(Symbolic { ty, dims })));
+                };
+                let shape = Shape::array(ty, sizes);
                 shape.validate().map(|()| Self::Value(shape))
+            }
+            Self::Quantised(storage, quantisation) => {
+                quantisation.check_dims(dims)?;
+                Ok(Self::Quantised(Rc::new(Self::tensor(dims, storage)?), quantisation.clone()))
             }
             Self::Unsupported(_) => Ok(element.clone()),
             _ => Ok(Self::Unsupported("a tensor of something other than numbers".into())),
         }
+    }
+
+    /// This for a tensor with an encoding, which is how a dynamic size is given a bound.
+    pub fn encoded(self) -> Self {
+        if self.symbolic().is_some() { Self::Unsupported("a dynamic shape with bounds".into()) } else { self }
     }
 
     pub fn complex(part: &Self) -> Self {
@@ -151,6 +231,8 @@ impl Type {
         for element in elements {
             if let Self::Unsupported(_) = element {
                 return Ok(element.clone());
+            } else if element.symbolic().is_some() {
+                return Ok(Self::Unsupported("a tuple with symbolic sizes".into()));
             }
             let shape = element.shape()?;
             total += size(shape);
@@ -166,8 +248,43 @@ impl Type {
     pub fn shape(&self) -> Result<&Shape> {
         match self {
             Self::Value(shape) => Ok(shape),
+            Self::Quantised(storage, _) => storage.shape(),
+            Self::Symbolic(symbolic) => Err(Error::unimplemented(format!(
+                "the sizes of {symbolic} do not follow from the arguments'"
+            ))),
             _ => Err(self.is_not("a tensor, tuple or token")),
         }
+    }
+
+    pub fn symbolic(&self) -> Option<&Symbolic> {
+        match self {
+            Self::Symbolic(symbolic) => Some(symbolic),
+            Self::Quantised(storage, _) => storage.symbolic(),
+            _ => None,
+        }
+    }
+
+    pub fn quantisation(&self) -> Option<&Quantisation> {
+        if let Self::Quantised(_, quantisation) = self { Some(quantisation) } else { None }
+    }
+
+    /// Checks that a value of this type may have the shape.
+    pub fn admit(&self, what: &str, actual: &Shape) -> Result<()> {
+        let Some(declared) = self.symbolic() else {
+            let declared = self.shape()?;
+            ensure!(declared.compatible(actual), "{what} is declared as {declared}, but is {actual}");
+            return Ok(());
+        };
+        let fits = actual.as_array().is_ok_and(|array| {
+            (array.ty(), array.rank()) == (declared.ty, declared.dims.len())
+                && declared
+                    .dims
+                    .iter()
+                    .zip(array.dims())
+                    .all(|(dim, size)| dim.is_none_or(|dim| dim == *size))
+        });
+        ensure!(fits, "{what} is declared as {declared}, but is {actual}");
+        Ok(())
     }
 
     pub fn element(&self) -> Result<ElementType> {

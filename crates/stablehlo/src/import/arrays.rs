@@ -1,5 +1,6 @@
 //! Operations on arrays whose attributes differ from HLO's.
 
+use super::quantised::requantise;
 use super::scope::{Results, Site};
 use crate::attribute::Attribute;
 use crate::tree::Type;
@@ -11,13 +12,14 @@ use phlox_shape::{Error, Result, ensure};
 
 /// A complex number becomes real by losing its imaginary part, even on the way to a boolean.
 pub(super) fn convert<'b>(site: &Site<'_, 'b>) -> Results<'b> {
-    let ([x], ty) = (site.exactly()?, site.result_array()?.ty());
+    let ([x], ty) = (site.exactly()?, site.result_type()?);
     Ok(vec![if x.ty().is_complex() && !ty.is_complex() { x.unary(UnaryOp::Real) } else { x }.convert(ty)])
 }
 
 pub(super) fn broadcast<'b>(site: &Site<'_, 'b>) -> Results<'b> {
-    let ([x], added) = (site.exactly()?, site.get::<Vec<usize>>("broadcast_sizes")?.len());
-    site.emit(Op::Broadcast { dims: (added..added + x.rank()).collect() })
+    let ([x], added) = (site.exactly()?, site.get::<Vec<usize>>("broadcast_sizes")?);
+    let dims = Vec::from_iter(added.len()..added.len() + x.rank());
+    Ok(vec![x.broadcast(&[added, x.dims()].concat(), &dims)])
 }
 
 /// A broadcast that may also stretch dimensions of size 1, which HLO's does not.
@@ -41,7 +43,10 @@ fn zipped<A, B, C, T>(a: Vec<A>, b: Vec<B>, c: Vec<C>, join: impl Fn(A, B, C) ->
 
 pub(super) fn slice<'b>(site: &Site<'_, 'b>) -> Results<'b> {
     let dim = |start, limit, stride| SliceDim { start, limit, stride };
-    if let [x, _, _, _] = site.operands[..] {
+    if let [x, starts, _, _] = site.operands[..] {
+        if site.known::<Vec<i64>>(1).is_err() {
+            return slice_at(site, x, starts);
+        }
         return site.emit_on(Op::Slice(zipped(site.known(1)?, site.known(2)?, site.known(3)?, dim)?), &[x]);
     }
     site.emit(Op::Slice(zipped(
@@ -50,6 +55,20 @@ pub(super) fn slice<'b>(site: &Site<'_, 'b>) -> Results<'b> {
         site.get("strides")?,
         dim,
     )?))
+}
+
+/// A `real_dynamic_slice` whose place is computed at run time, though its sizes are not.
+fn slice_at<'b>(site: &Site<'_, 'b>, x: Value<'b>, starts: Value<'b>) -> Results<'b> {
+    let ids = &site.operation.operands;
+    let sizes: Vec<usize> = match site.scope.importer.sums.get(&ids[2]) {
+        Some(&&[start, sizes] | &&[sizes, start]) if start == ids[1] => site.known_value(sizes)?,
+        _ => site.result_array()?.dims().to_vec(),
+    };
+    if site.known::<Vec<i64>>(3)?.iter().any(|&stride| stride != 1) {
+        return Err(Error::unimplemented("a slice with strides must start at a known place"));
+    }
+    let starts = Vec::from_iter((0..x.rank()).map(|d| starts.slice_dim(0, d..d + 1).reshape(&[])));
+    Ok(vec![x.dynamic_slice(&starts, &sizes)])
 }
 
 pub(super) fn pad<'b>(site: &Site<'_, 'b>) -> Results<'b> {
@@ -93,7 +112,12 @@ pub(super) fn gather<'b>(site: &Site<'_, 'b>) -> Results<'b> {
 }
 
 /// A window of `sizes`. `dilations` names the attributes for the operand and for the window.
-fn window(site: &Site, sizes: &[usize], dilations: [&str; 2], padding: Vec<i64>) -> Result<Vec<WindowDim>> {
+pub(super) fn window(
+    site: &Site,
+    sizes: &[usize],
+    dilations: [&str; 2],
+    padding: Vec<i64>,
+) -> Result<Vec<WindowDim>> {
     let rank = sizes.len();
     let list = |name: &str, default| {
         let list: Vec<usize> = site.or_default(name)?;
@@ -124,7 +148,8 @@ pub(super) fn combining<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
         let ty = site.scope.shape(argument)?.as_array()?.ty();
         let partner = operands.len() - half + i;
         for at in [i + region, partner] {
-            operands[at] = operands[at].convert(ty);
+            let to = site.scope.importer.program.types[argument].quantisation();
+            operands[at] = requantise(operands[at], site.quantisation(at), to)?.convert(ty);
         }
     }
     let reducer = site.computation(region)?;
@@ -198,14 +223,22 @@ pub(super) fn dot_dimensions(site: &Site) -> Result<Dot> {
     Ok(dot)
 }
 
-pub(super) fn dot<'b>(site: &Site<'_, 'b>) -> Results<'b> {
+pub(super) fn plain_dot(site: &Site) -> Result<Dot> {
     let [lhs, _] = site.exactly()?;
     let mut dot = Dot::new(vec![lhs.rank().saturating_sub(1)], vec![0]);
     dot.precision = precision(site)?;
-    site.emit(Op::Dot(Box::new(dot)))
+    Ok(dot)
+}
+
+pub(super) fn dot<'b>(site: &Site<'_, 'b>) -> Results<'b> {
+    site.emit(Op::Dot(Box::new(plain_dot(site)?)))
 }
 
 pub(super) fn convolution<'b>(site: &Site<'_, 'b>) -> Results<'b> {
+    site.emit_on(Op::Convolution(Box::new(convolution_dimensions(site)?)), &site.operands[..2])
+}
+
+pub(super) fn convolution_dimensions(site: &Site) -> Result<Convolution> {
     let (operands, padding) = match site.operands[..] {
         [input, kernel, _] => ([input, kernel], site.known(2)?),
         _ => (site.exactly()?, site.or_default("padding")?),
@@ -232,5 +265,5 @@ pub(super) fn convolution<'b>(site: &Site<'_, 'b>) -> Results<'b> {
     convolution.feature_groups = site.get("feature_group_count")?;
     convolution.batch_groups = site.get("batch_group_count")?;
     convolution.precision = precision(site)?;
-    site.emit_on(Op::Convolution(Box::new(convolution)), &operands)
+    Ok(convolution)
 }

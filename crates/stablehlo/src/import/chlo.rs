@@ -22,7 +22,7 @@ pub(super) fn import<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
             site.or_default("rhs_group_dimensions")?,
         )))),
         "constant_like" => {
-            let ([like], ty) = (site.exactly()?, site.result_array()?.ty());
+            let ([like], ty) = (site.exactly()?, site.result_type()?);
             let &Attribute::Number(from, bits) = site.get("value")? else { return Err(table::unsupported()) };
             let value = Array::from_scalar(ty, Scalar::from_bits(from, bits.into()));
             Ok(vec![site.b.constant(value).splat(&like.dims())])
@@ -37,14 +37,18 @@ pub(super) fn import<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
 
 /// The operands with the result's dimensions, matched from the last as NumPy does.
 fn broadcast_operands<'b>(site: &Site<'_, 'b>) -> Results<'b> {
-    let result = site.result_array()?;
+    let rank = site.operands.iter().map(|x| x.rank()).max().unwrap_or(0);
     let given: Option<Vec<usize>> = site.attributes.optional("broadcast_dimensions")?;
-    let stretched = |&x: &Value<'b>| {
-        let trailing = || (result.rank().saturating_sub(x.rank())..result.rank()).collect();
-        let dims = given.clone().filter(|_| x.rank() < result.rank()).unwrap_or_else(trailing);
-        arrays::stretch(x, result.dims(), &dims)
+    let places = |x: Value| {
+        given.clone().filter(|_| x.rank() < rank).unwrap_or_else(|| (rank - x.rank()..rank).collect())
     };
-    site.operands.iter().map(stretched).collect()
+    let mut sizes = vec![1; rank];
+    for (d, size) in site.operands.iter().flat_map(|&x| places(x).into_iter().zip(x.dims())) {
+        if d < rank && size != 1 {
+            sizes[d] = size;
+        }
+    }
+    site.operands.iter().map(|&x| arrays::stretch(x, &sizes, &places(x))).collect()
 }
 
 fn elementwise<'b>(site: &Site<'_, 'b>, name: &str, operands: &[Value<'b>]) -> Result<Value<'b>> {

@@ -1,6 +1,6 @@
 //! Collectives.
 
-use super::scope::{Results, Site, pack_shapes};
+use super::scope::{Results, Site};
 use crate::attribute::{Attribute, Dictionary};
 use phlox_hlo::{Collective, CollectiveKind as Kind, Op, Value};
 use phlox_shape::{DeviceGroups, Error, Result, ensure};
@@ -37,7 +37,7 @@ pub(super) fn collective<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
     if site.or_default("has_dynamic_root")? {
         return Err(Error::unimplemented("a root that is chosen at run time is not supported"));
     }
-    let shapes = site.result_shapes()?;
+    let shapes = site.result_types()?;
     ensure!(shapes.len() == site.operands.len(), "it must have a result for each operand");
     // A reducer may be of a wider type than the operands.
     let widened = site.operands.iter().zip(&shapes).map(|(x, shape)| Ok(x.convert(shape.as_array()?.ty())));
@@ -54,7 +54,13 @@ pub(super) fn collective<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
         _ if site.scope.importer.is_single_device() => return Ok(operands),
         _ => return Err(Error::unimplemented("this collective is not supported on several devices")),
     };
-    Ok(site.unpack(site.b.op_with_shape(op(site, kind, site.attributes)?, &operands, pack_shapes(shapes))))
+    let op = op(site, kind, site.attributes)?;
+    // Symbolic sizes follow from the groups.
+    if site.result().is_ok() {
+        site.emit_on(op, &operands)
+    } else {
+        Ok(site.unpack(site.b.op(op, &operands)))
+    }
 }
 
 /// HLO's form leaves the parts along the dimension that it cut.

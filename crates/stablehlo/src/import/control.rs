@@ -3,7 +3,7 @@
 use super::scope::{Results, Site, pack, pack_shapes};
 use crate::tree::{Region, ValueId};
 use phlox_hlo::{Channel, ComputationId, Op};
-use phlox_shape::{Error, Result, Shape, ensure};
+use phlox_shape::{ElementType, Error, Result, Shape, ensure};
 
 impl Site<'_, '_> {
     /// A region that uses nothing from outside but constants.
@@ -17,7 +17,10 @@ impl Site<'_, '_> {
         let mut captures = Vec::new();
         for region in regions {
             let outside = |id: &&ValueId| {
-                **id < region.arguments.start && !self.scope.importer.constants.contains_key(id)
+                let importer = self.scope.importer;
+                **id < region.arguments.start
+                    && !importer.constants.contains_key(id)
+                    && importer.known(**id).is_none()
             };
             for operation in &region.operations {
                 operation.walk(&mut |inner| captures.extend(inner.operands.iter().filter(outside)));
@@ -31,6 +34,14 @@ impl Site<'_, '_> {
 
 pub(super) fn while_loop<'b>(site: &Site<'_, 'b>) -> Results<'b> {
     let (captures, count) = (site.captures(&site.operation.regions), site.operands.len());
+    // What the body hands on as it got it stays known.
+    let (importer, body) = (site.scope.importer, site.region(1)?);
+    let carried = site.operation.operands.iter().zip(body.arguments.clone().zip(body.returned()));
+    let known =
+        Vec::from_iter(carried.map(|(&id, (got, &given))| importer.known(id).filter(|_| got == given)));
+    for ids in [&site.region(0)?.arguments, &body.arguments, &site.operation.results] {
+        importer.learn(ids.clone(), known.iter().cloned());
+    }
     let captured = captures.iter().map(|&id| site.scope.value(id)).collect::<Result<Vec<_>>>()?;
     let state = site.b.tuple(&[&site.operands[..], &captured].concat());
     let part = |name, region: &Region, is_body: bool| {
@@ -53,7 +64,17 @@ pub(super) fn while_loop<'b>(site: &Site<'_, 'b>) -> Results<'b> {
 
 pub(super) fn branches<'b>(site: &Site<'_, 'b>) -> Results<'b> {
     let (mut operands, mut branches) = (site.exactly::<1>()?.to_vec(), Vec::new());
-    for region in &site.operation.regions {
+    let (importer, regions) = (site.scope.importer, &site.operation.regions);
+    // The other branches may be for other platforms, and need what this one lacks.
+    if importer.known(site.operation.operands[0]).is_some() {
+        let (index, is_if) = (site.known_scalar(0)?, operands[0].ty() == ElementType::Pred);
+        let index = if is_if { usize::from(index == 0) } else { index as usize };
+        let region = site.region(index.min(regions.len().saturating_sub(1)))?;
+        let results = site.scope.region(region, Vec::new())?;
+        importer.learn(site.operation.results.clone(), importer.all_known(region.returned()));
+        return Ok(results);
+    }
+    for region in regions {
         let captures = site.captures(std::slice::from_ref(region));
         let argument =
             site.b.tuple(&captures.iter().map(|&id| site.scope.value(id)).collect::<Result<Vec<_>>>()?);

@@ -1,16 +1,35 @@
 //! The entry function and its contract with the caller: layouts, donation, shardings and memory kinds.
 
+use super::Importer;
 use super::scope::{Scope, info, pack};
 use super::sharding::{Annotation, constrain};
-use super::{Importer, body};
 use crate::attribute::{Attribute, Dictionary};
-use crate::tree::{Operation, Region, ValueId};
+use crate::tree::{Operation, Region, ValueId, body};
 use crate::{PARAMETER_MEMORY_KINDS, RESULT_MEMORY_KINDS};
 use phlox_hlo::{Alias, Info, Instruction, Module, Op, ParameterPath, Value};
-use phlox_shape::{Error, Layout, Result, Shape, Sharding, ensure};
-use std::sync::Arc;
+use phlox_shape::{Array, Error, Layout, Result, Scalar, Shape, Sharding, ensure};
+use std::{ops::Range, sync::Arc};
 
 const LAYOUT_MODE: &str = "mhlo.layout_mode";
+
+/// How the entry's parameters become the arguments of `main`.
+#[derive(Clone)]
+pub struct Contract {
+    pub parameters: Vec<Parameter>,
+    /// The value of the first argument, if that is the index of a platform and no parameter.
+    pub platform: Option<usize>,
+    /// Whether the tokens that order effects are made within, and left out of the result.
+    pub hides_tokens: bool,
+}
+
+#[derive(Clone)]
+pub struct Parameter {
+    pub name: String,
+    /// It is absent until symbolic sizes are chosen.
+    pub shape: Option<Shape>,
+    /// Its place among the arguments, unless the framework dropped it as unused.
+    pub argument: Option<usize>,
+}
 
 /// One dictionary for each of `count` arguments or results.
 fn annotations<'a>(main: &'a Operation, name: &str, count: usize) -> Result<Vec<Dictionary<'a>>> {
@@ -39,7 +58,7 @@ fn laid_out(shape: &Shape, annotations: Dictionary) -> Result<Shape> {
 
 /// The layout in which a value costs nothing to give: for a transpose, the one that leaves its elements where they are.
 fn natural_layout(scope: &Scope, region: &Region, value: ValueId) -> Result<Layout> {
-    let (mut value, mut places) = (value, Vec::from_iter(0..scope.shape(value)?.as_array()?.rank()));
+    let (mut value, mut places) = (value, Vec::from_iter(0..scope.value(value)?.rank()));
     for operation in region.operations.iter().rev() {
         if *operation.name == *"stablehlo.transpose" && operation.results.contains(&value) {
             let permutation: Vec<usize> = operation.attributes().get("permutation")?;
@@ -69,27 +88,52 @@ fn leaves(sharding: Option<Sharding>, x: Value) -> Vec<Sharding> {
     }
 }
 
-pub(super) fn import(importer: &Importer, main: &Operation) -> Result<Module> {
-    let (b, region) = (importer.builder, body(main)?);
-    let (scope, place) = (Scope::new(importer, b), |error| importer.place(main, error));
-    let inputs = annotations(main, "arg_attrs", region.arguments.len()).map_err(place)?;
-    let mut parameters = Vec::new();
-    for ((id, location), &annotations) in region.arguments.clone().zip(&region.locations).zip(&inputs) {
-        let (mut info, annotation) = (info(location), importer.annotation(annotations).map_err(place)?);
-        info.name = location.name.to_string();
+/// Makes the parameters, and gives each one's annotations and the arguments of `main`.
+fn arguments<'a, 'b>(
+    scope: &Scope<'_, 'b>,
+    main: &'a Operation,
+    contract: &Contract,
+) -> Result<(Vec<Dictionary<'a>>, Vec<Value<'b>>)> {
+    let (importer, b, region) = (scope.importer, scope.b, body(main)?);
+    let all = annotations(main, "arg_attrs", region.arguments.len())?;
+    let (mut inputs, mut arguments) = (Vec::new(), vec![None; all.len()]);
+    for Parameter { name, shape, argument } in &contract.parameters {
+        let annotations = argument.map(|i| all[i]).unwrap_or_default();
+        let mut info = argument.map(|i| info(&region.locations[i])).unwrap_or_default();
+        let annotation = importer.annotation(annotations)?;
+        info.name.clone_from(name);
+        // The serialised forms keep this one as it is.
+        info.metadata.op_name.clone_from(name);
         info.sharding = annotation
             .as_ref()
             .map(|it| if it.open.is_empty() { it.sharding.clone() } else { Sharding::Unknown });
         b.set_info(Arc::new(info));
-        let shape = scope.shape(id).and_then(|shape| laid_out(shape, annotations)).map_err(place)?;
-        parameters.push(sharded(b.parameter(shape), annotation).0);
+        let shape = shape.as_ref().ok_or_else(|| Error::invalid(format!("`{name}` has no size")))?;
+        let value = sharded(b.parameter(laid_out(shape, annotations)?), annotation).0;
+        argument.iter().for_each(|&i| arguments[i] = Some(value));
+        inputs.push(annotations);
     }
     b.set_info(Arc::default());
-    let mut results = scope.region(region, parameters)?;
-    let (outputs, mut shardings) =
+    if let Some(index) = contract.platform {
+        let id = region.arguments.clone().next().ok_or_else(|| Error::invalid("it takes no platform"))?;
+        let index = Array::from_scalar(scope.shape(id)?.as_array()?.ty(), Scalar::Int(index as i128));
+        arguments[0] = Some(b.constant(index.clone()));
+        importer.learn([id], [Some(index)]);
+    }
+    Ok((inputs, arguments.into_iter().map(|x| x.unwrap_or_else(|| b.zeros(&Shape::Token))).collect()))
+}
+
+pub(super) fn import(importer: &Importer, main: &Operation, contract: &Contract) -> Result<Module> {
+    let (b, region) = (importer.builder, body(main)?);
+    let (scope, place) = (Scope::new(importer, b), |error| importer.place(main, error));
+    let (inputs, arguments) = arguments(&scope, main, contract).map_err(place)?;
+    let mut results = scope.region(region, arguments)?;
+    let (mut outputs, mut shardings) =
         (annotations(main, "res_attrs", results.len()).map_err(place)?, Vec::new());
-    let returned = region.operations.last().into_iter().flat_map(|last| &last.operands);
-    for ((result, &id), &annotations) in results.iter_mut().zip(returned).zip(&outputs) {
+    let hidden = results.iter().take_while(|x| contract.hides_tokens && x.shape() == Shape::Token).count();
+    results.drain(..hidden);
+    outputs.drain(..hidden);
+    for ((result, &id), &annotations) in results.iter_mut().zip(&region.returned()[hidden..]).zip(&outputs) {
         let shape =
             match (laid_out(&result.shape(), annotations).map_err(place)?, annotations.get(LAYOUT_MODE)) {
                 (Shape::Array(array), Ok("auto")) => {
@@ -114,7 +158,7 @@ pub(super) fn import(importer: &Importer, main: &Operation) -> Result<Module> {
     }
     let mut module = b.finish(root)?;
     (module.replicas, module.partitions) = (importer.replicas, importer.partitions);
-    donations(&mut module, &inputs, outputs.len()).map_err(place)?;
+    donations(&mut module, &inputs, hidden..hidden + outputs.len()).map_err(place)?;
     for (name, annotations) in [(PARAMETER_MEMORY_KINDS, inputs), (RESULT_MEMORY_KINDS, outputs)] {
         let kinds = annotations
             .iter()
@@ -130,15 +174,16 @@ pub(super) fn import(importer: &Importer, main: &Operation) -> Result<Module> {
     Ok(module)
 }
 
-fn donations(module: &mut Module, inputs: &[Dictionary], results: usize) -> Result<()> {
+/// `results` are those of `main` that the entry gives.
+fn donations(module: &mut Module, inputs: &[Dictionary], results: Range<usize>) -> Result<()> {
     for (number, annotations) in inputs.iter().enumerate() {
         let parameter = ParameterPath { number, path: Vec::new() };
         if let Some(result) = annotations.optional::<usize>("tf.aliasing_output")? {
             ensure!(
-                result < results,
+                results.contains(&result),
                 "argument {number} is donated to result {result}, which does not exist"
             );
-            let output = if results == 1 { Vec::new() } else { vec![result] };
+            let output = if results.len() == 1 { Vec::new() } else { vec![result - results.start] };
             module.aliases.push(Alias { output, parameter, must: false });
         } else if annotations.or_default("jax.buffer_donor")? {
             module.donors.push(parameter);

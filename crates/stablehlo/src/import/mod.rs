@@ -6,14 +6,20 @@ mod chlo;
 mod collective;
 mod control;
 mod entry;
+mod quantised;
+mod quantised_products;
+mod refine;
 mod scope;
 mod series;
 mod sharding;
 mod special;
 mod table;
 
+pub use calls::callees;
+pub use entry::{Contract, Parameter};
+
 use crate::attribute::{Attribute, Dictionary, Tensor};
-use crate::tree::{Operation, Program, Region, ValueId};
+use crate::tree::{Operation, Program, ValueId, body};
 use phlox_hlo::{Builder, ComputationId, Module, Value};
 use phlox_shape::{DeviceList, ElementType, Error, Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -31,7 +37,12 @@ struct Importer<'a> {
     constants: FxHashMap<ValueId, &'a Tensor>,
     /// The value behind each cast's result.
     casts: FxHashMap<ValueId, ValueId>,
+    /// The operands of each sum.
+    sums: FxHashMap<ValueId, &'a [ValueId]>,
+    /// The functions, unless they are specialised.
     functions: FxHashMap<&'a str, ComputationId>,
+    /// It is there if the program has symbolic sizes or several platforms.
+    refinement: Option<refine::Refinement>,
     /// For each manual computation, the axes that are manual already.
     manual_around: FxHashMap<*const Operation, sharding::Axes<'a>>,
     /// The `device_ids` of the meshes that have been read.
@@ -40,11 +51,9 @@ struct Importer<'a> {
     partitions: usize,
 }
 
-pub fn import(program: &Program) -> Result<Module> {
-    let (attributes, operations) = match &program.operations[..] {
-        [module] if *module.name == *"builtin.module" => (module.attributes(), &body(module)?.operations),
-        _ => (Dictionary::default(), &program.operations),
-    };
+pub fn import(program: &Program, contract: &Contract) -> Result<Module> {
+    let (attributes, operations) = program.module()?;
+    let is_refined = contract.platform.is_some() || program.types.iter().any(|ty| ty.symbolic().is_some());
     let builder = Builder::new(attributes.optional("sym_name")?.unwrap_or("main"));
     let mut importer = Importer {
         program,
@@ -52,33 +61,30 @@ pub fn import(program: &Program) -> Result<Module> {
         symbols: FxHashMap::default(),
         constants: FxHashMap::default(),
         casts: FxHashMap::default(),
+        sums: FxHashMap::default(),
         functions: FxHashMap::default(),
+        refinement: is_refined.then(Default::default),
         manual_around: FxHashMap::default(),
         device_lists: RefCell::default(),
         replicas: attributes.optional("mhlo.num_replicas")?.unwrap_or(1),
         partitions: attributes.optional("mhlo.num_partitions")?.unwrap_or(1),
     };
     operations.iter().try_for_each(|operation| importer.declare(operation))?;
-    let main = importer.main()?;
+    let main = program.main()?;
     let callees = importer.callees_in_order(main)?;
     if importer.partitions > 1 {
         let functions =
             callees.iter().rev().map(|name| importer.function(name)).collect::<Result<Vec<_>>>()?;
         importer.find_manual_axes([main].into_iter().chain(functions));
     }
-    for name in callees {
+    for name in callees.into_iter().filter(|_| !is_refined) {
         let function = importer.function(name)?;
         let id = importer.computation(name, |scope| scope.function(body(function)?))?;
         importer.functions.insert(name, id);
     }
-    let mut module = entry::import(&importer, main)?;
+    let mut module = entry::import(&importer, main, contract)?;
     module.frontend_attributes.extend(frontend_attributes(attributes)?);
     Ok(module)
-}
-
-fn body(operation: &Operation) -> Result<&Region> {
-    let body = operation.regions.first().filter(|_| operation.regions.len() == 1);
-    body.ok_or_else(|| Error::invalid(format!("`{}` must have one region", operation.name)))
 }
 
 fn frontend_attributes(attributes: Dictionary) -> Result<Vec<(String, String)>> {
@@ -91,20 +97,8 @@ fn frontend_attributes(attributes: Dictionary) -> Result<Vec<(String, String)>> 
 }
 
 impl<'a> Importer<'a> {
-    /// Puts the operation's place in the user's program, and in the file, before a message.
     fn place(&self, operation: &Operation, error: Error) -> Error {
-        let error = error.at(format_args!("`{}`", operation.name));
-        let error = match self.program.text {
-            Some(text) => error.at(crate::text::place(text, operation.offset)),
-            None if operation.location.file.is_empty() => error.at(format_args!("byte {}", operation.offset)),
-            None => error,
-        };
-        let location = &operation.location;
-        if location.file.is_empty() {
-            error
-        } else {
-            error.at(format_args!("{}:{}", location.file, location.line))
-        }
+        self.program.place(operation, error)
     }
 
     fn declare(&mut self, symbol: &'a Operation) -> Result<()> {
@@ -118,6 +112,8 @@ impl<'a> Importer<'a> {
                 self.constants.insert(operation.results.start, tensor);
             } else if *operation.name == *"builtin.unrealized_conversion_cast" {
                 self.casts.extend(operation.results.clone().zip(operation.operands.iter().copied()));
+            } else if self.refinement.is_some() && *operation.name == *"stablehlo.add" {
+                self.sums.insert(operation.results.start, &operation.operands);
             }
         });
         Ok(())
@@ -126,15 +122,6 @@ impl<'a> Importer<'a> {
     fn function(&self, name: &str) -> Result<&'a Operation> {
         let function = self.symbols.get(name).filter(|symbol| *symbol.name == *"func.func");
         function.copied().ok_or_else(|| Error::invalid(format!("there is no function @{name}")))
-    }
-
-    /// `main`, or the only function.
-    fn main(&self) -> Result<&'a Operation> {
-        let mut functions = self.symbols.values().filter(|symbol| *symbol.name == *"func.func");
-        match (functions.next(), functions.next()) {
-            (Some(only), None) => Ok(only),
-            _ => self.function("main"),
-        }
     }
 
     /// The functions that `main` reaches, each after those that it calls.

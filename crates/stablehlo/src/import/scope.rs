@@ -1,12 +1,12 @@
 //! The walk over a region, and what the rule for one operation sees.
 
-use super::{Importer, frontend_attributes, table};
-use crate::attribute::{Attribute, Dictionary, FromAttribute};
-use crate::tree::{Location, Operation, Region, ValueId};
+use super::{Importer, frontend_attributes, refine, table};
+use crate::attribute::{Attribute, Dictionary, FromAttribute, Tensor};
+use crate::tree::{Location, Operation, Region, Type, ValueId};
 use phlox_hlo::{Builder, Info, Op, Value};
-use phlox_shape::{ArrayShape, Error, Result, Shape, ensure};
+use phlox_shape::{ArrayShape, ElementType, Error, Result, Shape, ensure};
 use rustc_hash::FxHashMap;
-use std::{cell::RefCell, sync::Arc};
+use std::{borrow::Cow, cell::RefCell, sync::Arc};
 
 /// A computation under construction.
 pub(super) struct Scope<'a, 'b> {
@@ -16,12 +16,15 @@ pub(super) struct Scope<'a, 'b> {
 }
 
 /// An operation, with the values of its operands.
+#[derive(Clone)]
 pub(super) struct Site<'a, 'b> {
     pub scope: &'a Scope<'a, 'b>,
     pub b: &'b Builder<'b>,
     pub operation: &'a Operation,
     pub attributes: Dictionary<'a>,
     pub operands: Vec<Value<'b>>,
+    /// The types of the results.
+    pub declared: Cow<'a, [Type]>,
 }
 
 /// The values of an operation's results.
@@ -60,11 +63,21 @@ impl<'a, 'b> Scope<'a, 'b> {
         }
         let outside =
             || Error::unimplemented("only loops and branches may use values from outside their regions");
-        let tensor = self.importer.constants.get(&id).ok_or_else(outside)?;
-        let value = self.b.constant(tensor.values.clone());
-        let value = if tensor.is_splat() { value.splat(tensor.shape.dims()) } else { value };
+        let value = match self.importer.constants.get(&id) {
+            // A quantised type says whether its integers have a sign, whatever their attribute says.
+            Some(tensor) => match self.importer.program.types[id].quantisation() {
+                Some(q) if q.storage != tensor.shape.ty() => self.constant(tensor).bitcast_convert(q.storage),
+                _ => self.constant(tensor),
+            },
+            None => self.b.constant(self.importer.known(id).ok_or_else(outside)?),
+        };
         self.bind([id], [value]);
         Ok(value)
+    }
+
+    pub fn constant(&self, tensor: &Tensor) -> Value<'b> {
+        let value = self.b.constant(tensor.values.clone());
+        if tensor.is_splat() { value.splat(tensor.shape.dims()) } else { value }
     }
 
     /// The region as a whole computation, whose parameters are its arguments.
@@ -81,12 +94,13 @@ impl<'a, 'b> Scope<'a, 'b> {
         self.bind(region.arguments.clone(), arguments);
         let last = region.operations.split_last().filter(|(last, _)| last.name.ends_with(".return"));
         let (last, operations) = last.ok_or_else(|| Error::invalid("a region must end by returning"))?;
-        for operation in operations {
-            if operation.results.len() != 1 || !self.importer.constants.contains_key(&operation.results.start)
-            {
-                self.operation(operation).map_err(|error| self.importer.place(operation, error))?;
-            }
-        }
+        let is_constant =
+            |it: &Operation| it.results.len() == 1 && self.importer.constants.contains_key(&it.results.start);
+        self.importer.within_limits(region.operations.len(), || {
+            operations.iter().filter(|operation| !is_constant(operation)).try_for_each(|operation| {
+                self.operation(operation).map_err(|error| self.importer.place(operation, error))
+            })
+        })?;
         self.b.set_info(Arc::new(info(&last.location)));
         self.operands(last).map_err(|error| self.importer.place(last, error))
     }
@@ -105,12 +119,13 @@ impl<'a, 'b> Scope<'a, 'b> {
         }
         info.sharding = self.importer.owner(operation)?;
         self.b.set_info(Arc::new(info));
-        let site =
-            Site { scope: self, b: self.b, operation, attributes, operands: self.operands(operation)? };
+        let site = Site::new(self, operation, self.operands(operation)?);
+        self.importer.learn(operation.results.clone(), std::iter::repeat(None));
         let results = table::import(&site)?;
         // A failure in the builder shows as a result of the wrong shape.
         self.check(operation, &results)
             .map_err(|error| self.importer.builder.take_patch().err().unwrap_or(error))?;
+        refine::fold(&site, &results)?;
         self.bind(operation.results.clone(), site.annotate(results)?);
         Ok(())
     }
@@ -121,11 +136,7 @@ impl<'a, 'b> Scope<'a, 'b> {
         for (id, result) in operation.results.clone().zip(results) {
             // These only pass values on, in builtin types that may have no stable encoding.
             if !operation.name.starts_with("sdy.") && !operation.name.starts_with("builtin.") {
-                let (declared, actual) = (self.shape(id)?, result.shape());
-                ensure!(
-                    declared.compatible(&actual),
-                    "the result is declared as {declared}, but is {actual}"
-                );
+                self.importer.program.types[id].admit("the result", &result.shape())?;
             }
         }
         Ok(())
@@ -133,6 +144,11 @@ impl<'a, 'b> Scope<'a, 'b> {
 }
 
 impl<'a, 'b> Site<'a, 'b> {
+    pub fn new(scope: &'a Scope<'a, 'b>, operation: &'a Operation, operands: Vec<Value<'b>>) -> Self {
+        let declared = Cow::Borrowed(&scope.importer.program.types[operation.results.clone()]);
+        Self { scope, b: scope.b, operation, attributes: operation.attributes(), operands, declared }
+    }
+
     pub fn get<T: FromAttribute<'a>>(&self, name: &str) -> Result<T> {
         self.attributes.get(name)
     }
@@ -154,13 +170,27 @@ impl<'a, 'b> Site<'a, 'b> {
             .map_err(|_| Error::invalid(format!("expected {N} operands, found {count}")))
     }
 
-    /// The integers of an operand that must be a constant.
+    /// The integers of an operand that must be a constant, or follow from the program's sizes.
     pub fn known<T: for<'t> FromAttribute<'t>>(&self, operand: usize) -> Result<T> {
-        let tensor =
-            self.operation.operands.get(operand).and_then(|id| self.scope.importer.constants.get(id));
-        let tensor =
-            tensor.ok_or_else(|| Error::unimplemented(format!("operand {operand} must be a constant")))?;
-        Attribute::integers(tensor.integers()?).to()
+        let id = self.operation.operands.get(operand);
+        let id = *id.ok_or_else(|| Error::invalid(format!("operand {operand} is missing")))?;
+        self.known_value(id).map_err(|error| error.at(format_args!("operand {operand}")))
+    }
+
+    pub fn known_value<T: for<'t> FromAttribute<'t>>(&self, id: ValueId) -> Result<T> {
+        let integers = match (self.scope.importer.constants.get(&id), self.scope.importer.known(id)) {
+            (Some(tensor), _) => tensor.integers(),
+            (_, Some(values)) => Tensor { shape: values.shape().clone(), values }.integers(),
+            _ => Err(Error::unimplemented("it must be a constant, or follow from the arguments' sizes")),
+        };
+        Attribute::integers(integers?).to()
+    }
+
+    pub fn known_scalar(&self, operand: usize) -> Result<i64> {
+        let [value] = self.known::<Vec<i64>>(operand)?[..] else {
+            return Err(Error::invalid(format!("operand {operand} must be one integer")));
+        };
+        Ok(value)
     }
 
     pub fn region(&self, index: usize) -> Result<&'a Region> {
@@ -168,7 +198,20 @@ impl<'a, 'b> Site<'a, 'b> {
     }
 
     pub fn result_shapes(&self) -> Result<Vec<Shape>> {
-        self.operation.results.clone().map(|id| self.scope.shape(id).cloned()).collect()
+        self.declared.iter().map(|ty| ty.shape().cloned()).collect()
+    }
+
+    /// The declared results, of which only the types count: symbolic sizes are 0.
+    pub fn result_types(&self) -> Result<Vec<Shape>> {
+        let one = |ty: &Type| match ty.symbolic() {
+            Some(symbolic) => Ok(Shape::array(symbolic.ty, vec![0; symbolic.dims.len()])),
+            None => ty.shape().cloned(),
+        };
+        self.declared.iter().map(one).collect()
+    }
+
+    pub fn result_type(&self) -> Result<ElementType> {
+        Ok(pack_shapes(self.result_types()?).as_array()?.ty())
     }
 
     /// The declared results as one HLO shape.
@@ -191,7 +234,17 @@ impl<'a, 'b> Site<'a, 'b> {
     }
 
     pub fn emit_on(&self, op: Op, operands: &[Value<'b>]) -> Results<'b> {
-        Ok(self.unpack(self.b.op_with_shape(op, operands, self.result()?)))
+        let takes_sizes = matches!(
+            op,
+            Op::Broadcast { .. }
+                | Op::Collective(_)
+                | Op::Iota { .. }
+                | Op::Reshape
+                | Op::Rng(_)
+                | Op::RngBitGenerator(_)
+        );
+        let declared = if takes_sizes { self.result_shapes() } else { self.result_types() };
+        Ok(self.unpack(self.b.op_with_shape(op, operands, pack_shapes(declared?))))
     }
 }
 

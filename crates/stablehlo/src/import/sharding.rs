@@ -218,7 +218,9 @@ impl<'b> Site<'_, 'b> {
         let Some(annotation) = importer.of_results(self.operation)?.pop() else { return Ok(vec![x]) };
         let mut call = CustomCall::new(target);
         call.backend_config = self.or_default::<&[u8]>("backend_config")?.to_vec();
-        Ok(vec![carrier(self.b, info(&self.operation.location), call, x, self.result()?, annotation)])
+        let shape =
+            self.result().or_else(|error| if target == "Sharding" { Ok(x.shape()) } else { Err(error) })?;
+        Ok(vec![carrier(self.b, info(&self.operation.location), call, x, shape, annotation)])
     }
 
     fn manual_computation(&self) -> Results<'b> {
@@ -278,7 +280,12 @@ impl<'b> Site<'_, 'b> {
     }
 
     pub fn shardy(&self, name: &str) -> Results<'b> {
-        let unpartitioned = self.scope.importer.partitions == 1;
+        let (importer, unpartitioned) = (self.scope.importer, self.scope.importer.partitions == 1);
+        for region in &self.operation.regions {
+            // Each device has all of a scalar.
+            let scalar = |&id| importer.known(id).filter(|known| known.shape().rank() == 0);
+            importer.learn(region.arguments.clone(), self.operation.operands.iter().map(scalar));
+        }
         match name {
             "sharding_group" if unpartitioned => Ok(Vec::new()),
             "sharding_group" => self.join_group(),

@@ -1,7 +1,7 @@
 //! Which rule imports each operation.
 
 use super::scope::{Results, Site};
-use super::{arrays, calls, chlo, collective, control};
+use super::{arrays, calls, chlo, collective, control, quantised};
 use phlox_hlo::{
     BatchNorm, BinaryOp, Direction, Distribution, FftKind, Op, RngAlgorithm, Transpose, TriangularSolve,
     UnaryOp,
@@ -9,10 +9,16 @@ use phlox_hlo::{
 use phlox_shape::{Error, Result};
 
 pub(super) fn import<'b>(site: &Site<'_, 'b>) -> Results<'b> {
+    if site.is_quantised() { quantised::import(site) } else { unquantised(site) }
+}
+
+/// The operation on its operands as they are stored.
+pub(super) fn unquantised<'b>(site: &Site<'_, 'b>) -> Results<'b> {
     match site.operation.name.split_once('.').unwrap_or_default() {
         ("stablehlo", name) => stablehlo(site, name),
         ("chlo", name) => chlo::import(site, name),
         ("sdy", name) => site.shardy(name),
+        ("check", name) => calls::check(site, name),
         ("func", "call") => calls::call(site, site.get("callee")?),
         ("builtin", "unrealized_conversion_cast") => Ok(site.operands.clone()),
         _ => Err(unsupported()),
@@ -37,21 +43,28 @@ pub(super) fn comparison(site: &Site) -> Result<Op> {
     })
 }
 
+pub(super) fn bit_generator(site: &Site) -> Result<Op> {
+    let named = |name: &str| RngAlgorithm::from_name(&format!("rng_{}", name.to_lowercase()));
+    site.case("rng_algorithm", named).map(Op::RngBitGenerator)
+}
+
 fn stablehlo<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
     match name {
         "broadcast" => arrays::broadcast(site),
-        "broadcast_in_dim" | "dynamic_broadcast_in_dim" => arrays::broadcast_in_dim(site),
+        "broadcast_in_dim" => arrays::broadcast_in_dim(site),
+        "dynamic_broadcast_in_dim" => arrays::broadcast_in_dim(&site.sized_by(&[1])?),
         "convert" => arrays::convert(site),
         "convolution" | "dynamic_conv" => arrays::convolution(site),
         "dot" => arrays::dot(site),
-        "dynamic_iota" => site.emit_on(Op::Iota { dim: site.get("iota_dimension")? }, &[]),
-        "dynamic_reshape" => site.emit_on(Op::Reshape, &site.exactly::<2>()?[..1]),
+        "dynamic_iota" => site.sized_by(&[0])?.emit_on(Op::Iota { dim: site.get("iota_dimension")? }, &[]),
+        "dynamic_reshape" => site.sized_by(&[1])?.emit_on(Op::Reshape, &site.exactly::<2>()?[..1]),
         "gather" | "dynamic_gather" => arrays::gather(site),
         "pad" | "dynamic_pad" => arrays::pad(site),
         "slice" | "real_dynamic_slice" => arrays::slice(site),
         "rng" => {
             let named = |name: &str| Distribution::from_name(&format!("rng_{}", name.to_lowercase()));
-            site.emit_on(Op::Rng(site.case("rng_distribution", named)?), &site.exactly::<3>()?[..2])
+            site.sized_by(&[2])?
+                .emit_on(Op::Rng(site.case("rng_distribution", named)?), &site.exactly::<3>()?[..2])
         }
         "reduce" | "reduce_window" | "scatter" | "select_and_scatter" => arrays::combining(site, name),
         "while" => control::while_loop(site),
@@ -66,6 +79,10 @@ fn stablehlo<'b>(site: &Site<'_, 'b>, name: &str) -> Results<'b> {
         | "collective_permute"
         | "collective_reduce"
         | "reduce_scatter" => collective::collective(site, name),
+        "uniform_quantize" | "uniform_dequantize" => {
+            site.result_type()?;
+            Err(Error::invalid("neither its operand nor its result is quantised"))
+        }
         "composite" => calls::composite(site),
         "custom_call" => calls::custom_call(site),
         _ => site.emit(plain(site, name)?),
@@ -107,10 +124,7 @@ fn plain(site: &Site, name: &str) -> Result<Op> {
         "replica_id" => Op::ReplicaId,
         "reshape" => Op::Reshape,
         "reverse" => Op::Reverse { dims: site.get("dimensions")? },
-        "rng_bit_generator" => {
-            let named = |name: &str| RngAlgorithm::from_name(&format!("rng_{}", name.to_lowercase()));
-            Op::RngBitGenerator(site.case("rng_algorithm", named)?)
-        }
+        "rng_bit_generator" => bit_generator(site)?,
         "select" => Op::Select,
         "set_dimension_size" => Op::SetDimensionSize { dim: site.get("dimension")? },
         "sort" => {

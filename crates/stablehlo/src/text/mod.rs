@@ -14,7 +14,7 @@ use crate::attribute::Attribute;
 use crate::tree::{Location, Operation, Program, Region, Type, ValueId};
 use phlox_shape::{Error, Result, ensure};
 use rustc_hash::FxHashMap;
-use std::{ops::Range, rc::Rc};
+use std::{borrow::Cow, ops::Range, rc::Rc};
 
 /// The structures whose fields VHLO keeps as separate attributes.
 const FLATTENED: &[&str] = &[
@@ -49,18 +49,18 @@ struct Argument<'a> {
     location: Rc<Location>,
 }
 
-pub fn recognises(start: &[u8]) -> bool {
-    let mut parser =
-        Parser { text: start.utf8_chunks().next().map_or("", |chunk| chunk.valid()), ..Parser::default() };
+pub fn recognises(text: &str) -> bool {
+    let mut parser = Parser { text, ..Parser::default() };
     let starts = ["module", "builtin.module", "func.func", "\"builtin.module\"", "\"func.func\"", "sdy.mesh"];
     starts.iter().any(|start| parser.sees(start))
         || (parser.name("#").or_else(|_| parser.name("!")).is_ok() && parser.sees("="))
 }
 
-pub fn read(text: &str) -> Result<Program<'_>> {
-    let mut parser = Parser { text, locations: locations::find_aliases(text), ..Parser::default() };
-    let operations = parser.file().map_err(|error| error.at(place(text, parser.at)))?;
-    Ok(Program { operations, types: parser.types, text: Some(text) })
+pub fn read(text: Cow<'_, str>) -> Result<Program<'_>> {
+    let mut parser = Parser { text: &text, locations: locations::find_aliases(&text), ..Parser::default() };
+    let operations = parser.file().map_err(|error| error.at(place(&text, parser.at)))?;
+    let types = parser.types;
+    Ok(Program { operations, types, text: Some(text) })
 }
 
 pub fn read_type(text: &str) -> Result<Type> {

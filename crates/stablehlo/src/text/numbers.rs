@@ -6,7 +6,7 @@ use phlox_shape::{Array, ArrayShape, ElementType, Error, Result, Scalar, ensure}
 use std::rc::Rc;
 
 /// The bit pattern of `numeral` as a `ty`, which is not complex. Hexadecimal gives the bits themselves.
-fn bits(numeral: &str, ty: ElementType) -> Result<u64> {
+pub(super) fn bits(numeral: &str, ty: ElementType) -> Result<u64> {
     let mask = u64::MAX >> (64 - ty.bits());
     let bits = match (numeral, numeral.strip_prefix("0x")) {
         ("true" | "false", _) => (ty == ElementType::Pred).then_some(u64::from(numeral == "true")),

@@ -100,6 +100,18 @@ impl<'a> Parser<'a> {
     }
 
     fn constant(&mut self, operation: &mut Operation) -> Result<Vec<Type>> {
+        // Where the result's type is not the value's, as when it is quantised, the form is the generic one.
+        if self.eat("(") {
+            self.expect(")")?;
+            let has_properties = self.eat("<");
+            self.optional_entries(operation)?;
+            if has_properties {
+                self.expect(">")?;
+                self.optional_entries(operation)?;
+            }
+            self.expect(":")?;
+            return self.function_type();
+        }
         self.optional_entries(operation)?;
         let value = self.attribute()?;
         let ty = Type::Value(value.to::<&Tensor>()?.shape.clone().into());

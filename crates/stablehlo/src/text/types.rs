@@ -1,7 +1,8 @@
 //! Types.
 
 use super::Parser;
-use crate::tree::Type;
+use super::numbers::bits;
+use crate::{quantisation::Quantisation, tree::Type};
 use phlox_shape::{ElementType, Error, Result, Shape};
 
 /// The type that a single word names.
@@ -44,7 +45,15 @@ impl Parser<'_> {
 
     fn dialect_type(&mut self) -> Result<Type> {
         let name = self.name("!")?;
-        if self.sees("<") {
+        let start = self.at;
+        if name == "quant.uniform" {
+            let ty = self.quantised_type()?;
+            if matches!(ty, Type::Unsupported(_)) {
+                self.at = start;
+                self.skip_brackets()?;
+            }
+            return Ok(ty);
+        } else if self.sees("<") {
             self.skip_brackets()?;
         }
         match name {
@@ -58,9 +67,39 @@ impl Parser<'_> {
         }
     }
 
+    /// `<storage<low:high>:expressed, scale:zero>`, or `<storage:expressed:axis, {scale:zero, ...}>`.
+    fn quantised_type(&mut self) -> Result<Type> {
+        self.expect("<")?;
+        let word = self.word()?;
+        let width = word.trim_start_matches(['s', 'u', 'i']).parse().ok();
+        let storage = width.and_then(|width| ElementType::integer(width, !word.starts_with('u')));
+        let Some((storage, mut range)) = storage.and_then(|ty| Some((ty, Quantisation::limits(ty)?))) else {
+            return Ok(Quantisation::unsupported());
+        };
+        if self.eat("<") {
+            range = (self.integer()?, self.expect(":").and_then(|()| self.integer())?);
+            self.expect(">")?;
+        }
+        self.expect(":")?;
+        let (expressed, has_axis) = (self.ty()?.element()?, self.eat(":"));
+        if self.sees("{") {
+            return Ok(Quantisation::unsupported());
+        }
+        let axis = has_axis.then(|| self.integer().map(|axis| axis as usize)).transpose()?;
+        self.expect(",")?;
+        let pair = |p: &mut Self| {
+            let scale = f64::from_bits(bits(p.numeral()?, ElementType::F64)?);
+            Ok((scale, if p.eat(":") { p.integer()? } else { 0 }))
+        };
+        let pairs = if has_axis { self.list("{", "}", pair)? } else { vec![pair(self)?] };
+        let (scales, zero_points) = pairs.into_iter().unzip();
+        self.expect(">")?;
+        Quantisation { storage, range, expressed, axis, scales, zero_points }.into_type()
+    }
+
     fn tensor_type(&mut self) -> Result<Type> {
         self.expect("<")?;
-        let mut dims = Vec::new();
+        let (mut dims, is_unranked) = (Vec::new(), self.sees("*"));
         while let Some(b'0'..=b'9' | b'?' | b'*') = self.peek() {
             dims.push(if self.eat("?") || self.eat("*") { -1 } else { self.integer()? });
             if self.peek() != Some(b'x') {
@@ -69,11 +108,13 @@ impl Parser<'_> {
             self.at += 1;
         }
         let element = self.ty()?;
-        if self.eat(",") {
-            self.attribute()?;
-        }
+        let encoding = self.eat(",").then(|| self.attribute()).transpose()?;
         self.expect(">")?;
-        Type::tensor(&dims, &element)
+        match encoding {
+            _ if is_unranked => Ok(Type::Unsupported("a tensor of unknown rank".into())),
+            Some(_) => Type::tensor(&dims, &element).map(Type::encoded),
+            None => Type::tensor(&dims, &element),
+        }
     }
 
     /// `(arguments) -> results`, giving the results.

@@ -2,7 +2,9 @@
 
 mod forms;
 mod malformed;
+mod quantised;
 mod special;
+mod symbolic;
 
 use phlox_hlo::Module;
 use std::path::Path;

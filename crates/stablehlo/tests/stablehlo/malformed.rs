@@ -19,7 +19,14 @@ fn text_errors_name_their_place() {
     refused(function("%0 = stablehlo.abs %x : tensor<2xf33>"), "line 2, column 34: expected a type");
     refused(function("%0 = stablehlo.frob %x : tensor<2xf32>"), "line 2, column 1: `stablehlo.frob`: this");
     refused(function("%0 = stablehlo.not %x : tensor<2xf32>"), "not is not defined for f32");
-    refused(function("%0 = stablehlo.abs %x : tensor<?xf32>"), "a dynamic shape is not supported");
+    refused(function("%0 = stablehlo.abs %x : tensor<?x?xf32>"), "declared as f32[?,?], but is f32[2]");
+    refused(function("%0 = stablehlo.abs %x : tensor<*xf32>"), "a tensor of unknown rank is not supported");
+    let quantised =
+        |ty| function(&format!("%0 = stablehlo.uniform_quantize %x : tensor<2x!quant.uniform<{ty}>>"));
+    refused(quantised("i8:f32, 0.0"), "the scale 0 is not positive");
+    refused(quantised("u8:f32, 1.0:-1"), "the zero point -1 is not a value of u8");
+    refused(quantised("i8:f32:0, {1.0}"), "1 scales along dimension 0 must have that size");
+    refused(quantised("i8:f32:{0:1}, {1.0, 2.0}"), "per tensor or per axis is not supported");
     refused(function("%0 = stablehlo.constant dense<256> : tensor<i8>"), "`256` is not a value of type s8");
     refused(function("%0 = stablehlo.constant dense<[1]> : tensor<2xi8>"), "expected 2 elements, found 1");
     refused(function("%0\u{a0}= stablehlo.abs %x"), "line 2, column 3: expected `=`, found `\\u{a0}=`");
@@ -74,7 +81,7 @@ fn damaged_files_give_an_error_or_a_valid_module() {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (state >> 33) as usize % bound
     };
-    for (name, bytes) in ["arrays", "control", "interface"].into_iter().flat_map(forms) {
+    for (name, bytes) in ["arrays", "control", "interface", "quantised"].into_iter().flat_map(forms) {
         let mut refusals = 0;
         for round in 0..300 {
             let (mut damaged, at) = (bytes.clone(), below(bytes.len()));

@@ -23,3 +23,8 @@ for name, versions in VERSIONS.items():
     for version in versions:
         bytecode = serialize_portable_artifact(located, version, name == "interface")
         (folder / f"{name}.{version}.mlirbc").write_bytes(bytecode)
+
+# JAX's context cannot parse quantised types, but the serialiser's own can.
+for version in ["1.0.0", "1.25.0"]:
+    bytecode = serialize_portable_artifact((folder / "quantised.mlir").read_text(), version, False)
+    (folder / f"quantised.{version}.mlirbc").write_bytes(bytecode)
