@@ -35,6 +35,7 @@ mod cpu;
 mod device;
 mod event;
 mod executable;
+mod function;
 mod launch;
 mod options;
 mod plugin;
@@ -51,6 +52,7 @@ pub use compile::{CacheStats, CompileOptions, Donation, Parameter};
 pub use device::Device;
 pub use event::{Event, Promise};
 pub use executable::{Executable, MemoryUsage};
+pub use function::Function;
 pub use launch::{Argument, Dispatch, ExecuteOptions, Execution, HostChannels, Observer};
 pub use options::{CacheOptions, ClientOptions};
 pub use phlox_distributed::{KeyValueStore, Node};
@@ -67,7 +69,8 @@ pub use {
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Reads a module in any form: StableHLO as bytecode or text, or what [`hlo::Snapshot::read`] takes.
+/// Reads a module in any form: StableHLO as bytecode, text or a container of `jax.export`, or what
+/// [`hlo::Snapshot::read`] takes. One with symbolic sizes needs [`Client::function`].
 pub fn read_module(bytes: &[u8]) -> shape::Result<hlo::Snapshot> {
     if stablehlo::recognises(bytes) {
         stablehlo::read(bytes).map(Into::into)

@@ -28,6 +28,7 @@ mod dynamic;
 mod events;
 mod executables;
 mod feeds;
+mod functions;
 mod hardening;
 mod memory;
 mod mocks;
