@@ -18,7 +18,7 @@ pub struct Compile {
 
 impl Compile {
     pub fn execute(&self) -> Result<()> {
-        let input = self.target.read(&self.module)?;
+        let input = self.target.read(&self.module, None)?;
         let client = Client::new(&input.client_options())?;
         let saved = client.compile(input.module(), &self.target.options(&input))?.serialize()?;
         std::fs::write(&self.output, saved).with_context(|| format!("cannot write {}", self.output.display()))

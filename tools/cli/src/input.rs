@@ -1,11 +1,12 @@
 //! Reads a module and its arguments.
 
-use crate::settings::Target;
+use crate::{settings::Target, sizes::Sizes};
 use anyhow::{Context, Result, ensure};
 use phlox_client::memory::Limit;
+use phlox_client::stablehlo::{self, Source};
 use phlox_client::{ClientOptions, SavedExecutable};
 use phlox_hlo::{Module, Snapshot};
-use phlox_shape::{Array, ArrayShape, Complex, Literal, Scalar, Shape};
+use phlox_shape::{Array, ArrayShape, Complex, ElementType, Literal, Scalar, Shape};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,7 @@ pub enum Input {
 /// A module and its arguments, as the command line names them.
 #[derive(clap::Args)]
 pub struct Files {
-    /// HLO as text or protobuf, StableHLO as text or bytecode, an HloSnapshot, or a saved executable
+    /// HLO as text or protobuf, StableHLO as text or bytecode, a jax.export file, an HloSnapshot, or a saved executable
     module: PathBuf,
     /// One .npy file for each array of the parameters, or .npz files of several [default: seeded values]
     #[arg(value_name = "ARG.npy")]
@@ -31,13 +32,20 @@ pub struct Files {
 }
 
 impl Input {
-    pub fn read(path: &Path) -> Result<Self> {
+    /// Symbolic sizes are those of the flags or of the arguments' files.
+    pub fn read(path: &Path, sizes: &Sizes, files: Option<&Files>) -> Result<Self> {
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let input = match SavedExecutable::is_one(&bytes) {
-            true => SavedExecutable::read(&bytes).map(Self::Saved),
-            false => phlox_client::read_module(&bytes).map(Self::Source),
+        let read = || {
+            if stablehlo::recognises(&bytes) {
+                return Ok(Self::Source(sizes.specialise(Source::read(&bytes, "cpu")?, files)?.into()));
+            }
+            sizes.refuse()?;
+            anyhow::Ok(match SavedExecutable::is_one(&bytes) {
+                true => Self::Saved(SavedExecutable::read(&bytes)?),
+                false => Self::Source(phlox_client::read_module(&bytes)?),
+            })
         };
-        input.with_context(|| path.display().to_string())
+        read().with_context(|| path.display().to_string())
     }
 
     pub fn module(&self) -> &Module {
@@ -120,7 +128,33 @@ impl Input {
 
 impl Files {
     pub fn module(&self, target: &Target) -> Result<Input> {
-        target.read(&self.module)
+        target.read(&self.module, Some(self))
+    }
+
+    /// The number of arrays in the arguments' files.
+    pub fn count(&self) -> Result<usize> {
+        let one = |path: &PathBuf| archive(path).with_context(|| format!("cannot read {}", path.display()));
+        self.arguments.iter().map(|path| Ok(one(path)?.map_or(1, |archive| archive.len()))).sum()
+    }
+
+    /// The shape of the array for an argument of this type.
+    pub fn shape(&self, argument: usize, ty: ElementType) -> Result<ArrayShape> {
+        let (mut member, most) = (argument, Limit::Fraction(0.5).bytes()?);
+        for path in &self.arguments {
+            let bytes = match archive(path)? {
+                Some(mut archive) if member < archive.len() => {
+                    unpack(&mut archive, member, &ArrayShape::new(ElementType::U8, [most]))
+                }
+                None if member == 0 => std::fs::read(path).map_err(Into::into),
+                other => {
+                    member -= other.map_or(1, |archive| archive.len());
+                    continue;
+                }
+            };
+            let shape = bytes.and_then(|bytes| Ok(Array::from_npy(&bytes, Some(ty))?.shape().clone()));
+            return shape.with_context(|| format!("argument {argument} ({})", path.display()));
+        }
+        anyhow::bail!("argument {argument} is missing")
     }
 
     /// The arguments that are given, or else seeded ones.
@@ -159,7 +193,14 @@ impl Files {
             }
             Ok(arrays)
         });
-        arguments.map(Some)
+        let partitions = input.module().partitions;
+        arguments.map(Some).map_err(|error| match partitions > 1 && !input.is_sharded() {
+            true => error.context(format!(
+                "the module is partitioned already, so it takes shards, not whole arrays: \
+                 give a full set of files for each of its {partitions} partitions in turn"
+            )),
+            false => error,
+        })
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(&self, out: &mut dyn Write) -> Result<()> {
-        let input = self.target.read(&self.module)?;
+        let input = self.target.read(&self.module, None)?;
         let text = Client::cpu()?.dump(input.module(), &self.target.options(&input), &self.stage)?;
         Ok(writeln!(out, "{}", text.trim_end())?)
     }

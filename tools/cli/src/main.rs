@@ -15,6 +15,7 @@ mod reference;
 mod run;
 mod session;
 mod settings;
+mod sizes;
 
 use clap::{CommandFactory, Parser};
 use std::io::{self, Write};

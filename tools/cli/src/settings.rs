@@ -1,6 +1,7 @@
 //! The flags that several commands share.
 
-use crate::input::Input;
+use crate::input::{Files, Input};
+use crate::sizes::Sizes;
 use anyhow::{Context, Result, ensure};
 use phlox_client::memory::Limit;
 use phlox_client::{
@@ -25,12 +26,14 @@ pub struct Target {
     /// The number of partitions, over which the module's shardings spread its arrays [default: the module's]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     partitions: Option<u16>,
+    #[command(flatten)]
+    sizes: Sizes,
 }
 
 impl Target {
     /// Reads a module, and gives it the numbers of replicas and partitions.
-    pub fn read(&self, path: &Path) -> Result<Input> {
-        let mut input = Input::read(path)?;
+    pub fn read(&self, path: &Path, files: Option<&Files>) -> Result<Input> {
+        let mut input = Input::read(path, &self.sizes, files)?;
         let own = (input.module().replicas, input.module().partitions);
         let counts = (self.replicas.map_or(own.0, usize::from), self.partitions.map_or(own.1, usize::from));
         match &mut input {

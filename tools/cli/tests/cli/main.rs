@@ -1,6 +1,7 @@
 //! The command, as a shell runs it.
 
 mod devices;
+mod exports;
 mod frameworks;
 mod instruments;
 mod pipelines;
