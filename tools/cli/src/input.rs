@@ -39,11 +39,11 @@ impl Input {
             if stablehlo::recognises(&bytes) {
                 return Ok(Self::Source(sizes.specialise(Source::read(&bytes, "cpu")?, files)?.into()));
             }
-            sizes.refuse()?;
-            anyhow::Ok(match SavedExecutable::is_one(&bytes) {
+            let input = match SavedExecutable::is_one(&bytes) {
                 true => Self::Saved(SavedExecutable::read(&bytes)?),
                 false => Self::Source(phlox_client::read_module(&bytes)?),
-            })
+            };
+            sizes.refuse().map(|()| input)
         };
         read().with_context(|| path.display().to_string())
     }

@@ -46,6 +46,7 @@ fn one_function_gives_jaxlibs_results_at_each_size() {
         "Division had remainder 1 when computing the value of 'b'",
     );
     invalid(function.specialise(&[floats(&[2])]), "argument 0: expected x: f32[2*b,n + 1], found f32[2]");
+    assert_eq!(function.signature().output_names, ["result"]);
     invalid(function.run(&[]), "takes 1 arrays, but was given 0");
     invalid(read_module(VARIED), "the shape of `x: f32[2*b,n + 1]` is symbolic");
 }

@@ -51,7 +51,14 @@ impl Snapshot {
             );
             Module::parse(&text).map(Self::from)
         } else {
-            ensure!(bytes[0] == b'\n' || is_module(bytes), "this is neither HLO text nor an HLO protobuf");
+            ensure!(
+                bytes[0] == b'\n' || is_module(bytes),
+                "this is neither HLO text nor an HLO protobuf: as text, it has a control character at byte {}",
+                bytes
+                    .iter()
+                    .position(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+                    .unwrap_or(0)
+            );
             Module::from_protobuf(bytes).map(Self::from)
         }
     }

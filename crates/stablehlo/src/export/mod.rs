@@ -17,7 +17,8 @@ use container::Container;
 use phlox_hlo::{Module, decode_text};
 use phlox_shape::{ArrayShape, Error, Result, Shape, ensure};
 
-/// The function that an export's `main` calls once it has the symbolic sizes. Its arguments have the names.
+/// How the name begins of the function that an export's `main` ends by calling,
+/// once it has the symbolic sizes. Its arguments have the names.
 const WRAPPED: &str = "_wrapped_jax_export_main";
 
 /// Tuple types can share their parts, so a small file could describe a huge signature.
@@ -87,7 +88,10 @@ impl<'a> Source<'a> {
                 "`main` takes and gives more than the limit of {MAX_ARRAYS} arrays"
             );
         }
-        let is_wrapped = |function: &&Operation| matches!(function.attributes().get("sym_name"), Ok(WRAPPED));
+        let callee = region.operations.iter().rev().nth(1).and_then(|call| import::callees(call).next());
+        let wrapped = callee.filter(|name| name.starts_with(WRAPPED));
+        let is_wrapped =
+            |it: &&Operation| wrapped.is_some() && it.attributes().get("sym_name").ok() == wrapped;
         let inner = program.functions()?.find(is_wrapped).map_or(Ok(region), body)?;
         for (i, id) in region.arguments.clone().enumerate().skip(usize::from(platform.is_some())) {
             let (ty, constant) = (&program.types[id], global_constant(main, i));
