@@ -74,7 +74,9 @@ def test_dlpack_copies_a_misaligned_array_or_refuses_it(offset):
     host = aligned(X, offset)
     with pytest.raises(ValueError, match="is not aligned to 64 bytes"):
         jax.dlpack.from_dlpack(host, copy=False)
+    np.testing.assert_array_equal(jax.dlpack.from_dlpack(host.T) + 1, X.T + 1)
     assert keeps_each_batch(jax.dlpack.from_dlpack, host)
+    assert keeps_each_batch(lambda x: jax.dlpack.from_dlpack(x, copy=True), host)
 
 
 def test_dlpack_shares_memory_in_both_directions():

@@ -11,7 +11,7 @@ from jax._src import compiler, distributed, xla_bridge
 from jax._src.lib import _profiler
 from jaxlib import xla_client
 
-from jax_phlox import _callbacks, _ffi, _library, _partitioning
+from jax_phlox import _callbacks, _dlpack, _ffi, _library, _partitioning
 
 
 def prepare() -> None:
@@ -33,6 +33,7 @@ def _load(name: str) -> None:
     _profiler.register_plugin_profiler(api)
     _partitioning.install(api)
     _callbacks.install()
+    _dlpack.install(name)
     _watch_signals()
     os.register_at_fork(after_in_child=_refuse_to_compile)
 
