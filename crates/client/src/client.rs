@@ -64,7 +64,7 @@ impl Client {
 
     /// A client for this machine's CPU.
     pub fn new(options: &ClientOptions) -> Result<Self> {
-        Self::assemble(crate::cpu::devices(options)?, &options.cache, options.calls.clone())
+        Ok(Self::assemble(crate::cpu::devices(options)?, &options.cache, options.calls.clone()))
     }
 
     /// A client for the devices of the PJRT plugin in this shared library, with the plugin's defaults.
@@ -74,9 +74,9 @@ impl Client {
     }
 
     /// The devices, of which there is at least one, share a backend.
-    pub(crate) fn assemble(devices: Vec<Device>, cache: &CacheOptions, calls: Registry) -> Result<Self> {
+    pub(crate) fn assemble(devices: Vec<Device>, cache: &CacheOptions, calls: Registry) -> Self {
         let addressable = devices.iter().filter(|device| device.is_addressable()).cloned().collect();
-        Ok(Self(Arc::new(State { devices, addressable, caches: Caches::new(cache)?, calls })))
+        Self(Arc::new(State { devices, addressable, caches: Caches::new(cache), calls }))
     }
 
     pub(crate) fn backend(&self) -> &(dyn Backend + 'static) {

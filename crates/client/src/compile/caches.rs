@@ -41,7 +41,7 @@ pub(crate) struct Caches {
 }
 
 impl Caches {
-    pub fn new(options: &CacheOptions) -> Result<Self> {
+    pub fn new(options: &CacheOptions) -> Self {
         let mut caches = Self {
             memory: Cache::new(options.memory_bytes),
             disk: None,
@@ -52,7 +52,7 @@ impl Caches {
             Ok(disk) => caches.disk = disk,
             Err(error) => caches.warn(&Error::new(error.kind(), format!("{error}. The disk cache is off"))),
         }
-        Ok(caches)
+        caches
     }
 
     /// The program still runs, so this is no error. Without it, nobody would learn why every start is slow.

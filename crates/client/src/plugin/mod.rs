@@ -112,7 +112,7 @@ impl Plugin {
 
     /// A client for its devices.
     pub fn client(&self, options: &PluginOptions) -> Result<Client> {
-        Client::assemble(connection::devices(*self, options)?, &options.cache, Registry::new())
+        Ok(Client::assemble(connection::devices(*self, options)?, &options.cache, Registry::new()))
     }
 }
 
