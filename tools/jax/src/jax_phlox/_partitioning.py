@@ -17,10 +17,17 @@ def install(api: Any) -> None:
         module = ir.Module.parse(bytecode, mlir.make_ir_context())
         return module.operation.get_asm(enable_debug_info=True).encode(), operands, result
 
+    def infer(*arguments: Any) -> Any:
+        # Only a call that was traced without Shardy has such a function.
+        call = custom_partitioning._sharding_callbacks[arguments[-1]]
+        if getattr(call, "infer_sharding_from_operands", None) is None:
+            return None
+        return custom_partitioning._custom_partitioning_infer_sharding_from_operands(*arguments)
+
     xla_client.register_custom_call_partitioner(
         custom_partitioning._CUSTOM_PARTITIONING_CALL_NAME,
         custom_partitioning._custom_partitioning_propagate_user_sharding,
         partition,
-        custom_partitioning._custom_partitioning_infer_sharding_from_operands,
+        infer,
         c_api=api,
     )
