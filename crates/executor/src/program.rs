@@ -2,9 +2,8 @@
 //! are internal to Phlox, and may change in any release.
 
 use phlox_kernels::{Call, Gemm, GemmAxis, Isa};
-use phlox_shape::Shape;
+use phlox_shape::{Shape, SharedBytes};
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
 
 /// A place in [`Program::buffers`].
 pub type BufferId = u32;
@@ -39,7 +38,7 @@ pub struct Program {
     pub kernels: u32,
     /// Read-only data, at any alignment.
     #[doc(hidden)]
-    pub constants: Vec<Arc<Vec<u8>>>,
+    pub constants: Vec<SharedBytes>,
     /// The arrays that steps name. Several may use the same memory at different times.
     #[doc(hidden)]
     pub buffers: Vec<Buffer>,

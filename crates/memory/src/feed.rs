@@ -1,9 +1,9 @@
 //! The values that infeed and outfeed carry, and their queues.
 
 use crate::{layout, lock};
-use phlox_shape::{Error, ErrorKind, Literal, Result, Shape, ensure};
+use phlox_shape::{Error, ErrorKind, Literal, Result, Shape, SharedBytes, ensure};
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 /// How often a waiter asks whether to give up.
@@ -13,7 +13,7 @@ const POLL: Duration = Duration::from_millis(10);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Feed {
     shape: Shape,
-    arrays: Vec<Arc<Vec<u8>>>,
+    arrays: Vec<SharedBytes>,
 }
 
 impl Feed {

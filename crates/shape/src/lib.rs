@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod assignment;
+mod bytes;
 mod devices;
 mod display;
 mod element;
@@ -27,6 +28,8 @@ mod sharding;
 mod tiles;
 
 pub use assignment::DeviceAssignment;
+#[doc(hidden)]
+pub use bytes::SharedBytes;
 pub use devices::{DeviceGroups, DeviceList};
 pub use element::ElementType;
 pub use error::{Error, ErrorKind, Result};

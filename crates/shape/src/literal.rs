@@ -1,14 +1,13 @@
 //! Values held on the host.
 
-use crate::{ArrayShape, ElementType, Error, Native, Result, Scalar, Shape, ensure};
-use std::sync::Arc;
+use crate::{ArrayShape, ElementType, Error, Native, Result, Scalar, Shape, SharedBytes, ensure};
 
 /// An array on the host. Its elements are in row-major order, and its shape is static with the default
 /// layout. Clones share their bytes, and equality compares bits.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Array {
     shape: ArrayShape,
-    bytes: Arc<Vec<u8>>,
+    bytes: SharedBytes,
 }
 
 impl Array {
@@ -22,7 +21,20 @@ impl Array {
         } else if ty.bits() < 8 {
             bytes.iter_mut().for_each(|byte| *byte &= (1 << ty.bits()) - 1);
         }
-        Ok(Self { shape, bytes: Arc::new(bytes) })
+        Ok(Self { shape, bytes: bytes.into() })
+    }
+
+    /// As [`Array::from_bytes`], but with no copy unless an element has bits set that its type lacks.
+    #[doc(hidden)]
+    pub fn from_shared(ty: ElementType, dims: impl AsRef<[usize]>, bytes: SharedBytes) -> Result<Self> {
+        let shape = ArrayShape::new(ty, dims);
+        shape.validate()?;
+        ensure!(bytes.len() == shape.bytes(), "{shape} takes {} bytes, not {}", shape.bytes(), bytes.len());
+        let bits = ty.bits();
+        if bits < 8 && bytes.iter().any(|byte| byte >> bits != 0) {
+            return Self::from_bytes(ty, shape.dims(), bytes.to_vec());
+        }
+        Ok(Self { shape, bytes })
     }
 
     /// The corner of size `dims` of an array of `shape` whose dimensions lie in `bytes` in the order
@@ -89,13 +101,13 @@ impl Array {
 
     /// An array of rank 0.
     pub fn scalar<T: Native>(value: T) -> Self {
-        Self { shape: ArrayShape::scalar(T::TYPE), bytes: Arc::new(bytemuck::bytes_of(&value).to_vec()) }
+        Self { shape: ArrayShape::scalar(T::TYPE), bytes: bytemuck::bytes_of(&value).to_vec().into() }
     }
 
     /// An array of rank 0 that holds `value` converted to `ty`.
     pub fn from_scalar(ty: ElementType, value: Scalar) -> Self {
         let bytes = value.to_bits(ty).to_le_bytes()[..ty.bytes()].to_vec();
-        Self { shape: ArrayShape::scalar(ty), bytes: Arc::new(bytes) }
+        Self { shape: ArrayShape::scalar(ty), bytes: bytes.into() }
     }
 
     /// The shape.
@@ -110,7 +122,7 @@ impl Array {
 
     /// The elements' bytes, shared with this array.
     #[doc(hidden)]
-    pub fn shared_bytes(&self) -> Arc<Vec<u8>> {
+    pub fn shared_bytes(&self) -> SharedBytes {
         self.bytes.clone()
     }
 

@@ -1,19 +1,18 @@
 //! A program's read-only arrays, at addresses that suit their elements.
 
-use phlox_shape::{Error, Result};
-use std::sync::Arc;
+use phlox_shape::{Error, Result, SharedBytes};
 
 /// The size of the widest element, and what XLA promises to custom calls.
 const ALIGNMENT: usize = 16;
 
 pub(crate) struct Constant {
-    bytes: Arc<Vec<u8>>,
+    bytes: SharedBytes,
     start: usize,
 }
 
 impl Constant {
     /// Shares the bytes if they happen to be aligned, as most allocators leave them, and otherwise copies them.
-    pub fn new(bytes: &Arc<Vec<u8>>) -> Result<Self> {
+    pub fn new(bytes: &SharedBytes) -> Result<Self> {
         if bytes.as_ptr().addr().is_multiple_of(ALIGNMENT) {
             return Ok(Self { bytes: bytes.clone(), start: 0 });
         }
@@ -24,7 +23,7 @@ impl Constant {
         let start = copy.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         copy.resize(start, 0);
         copy.extend_from_slice(bytes);
-        Ok(Self { bytes: Arc::new(copy), start })
+        Ok(Self { bytes: copy.into(), start })
     }
 
     pub fn as_ptr(&self) -> *const u8 {
