@@ -126,6 +126,11 @@ pub(crate) trait Backend: Send + Sync {
         rule: HostRule,
     ) -> Result<Value>;
 
+    /// Whether [`Backend::view`] takes any of the host's memory.
+    fn reads_host_memory(&self) -> bool {
+        false
+    }
+
     fn uninitialized(&self, device: &Device, shape: &ArrayShape) -> Result<Value>;
 
     /// # Safety

@@ -35,6 +35,7 @@ mod cpu;
 mod device;
 mod event;
 mod executable;
+mod file;
 mod function;
 mod launch;
 mod options;
@@ -44,6 +45,7 @@ mod shards;
 mod storage;
 mod target;
 mod transfer;
+mod weights;
 mod worker;
 
 pub use buffer::{Buffer, ExternalReference};
@@ -62,6 +64,9 @@ pub use saved::SavedExecutable;
 pub use shards::ShardedShape;
 pub use target::Cpu;
 pub use transfer::HostRule;
+#[doc(hidden)]
+pub use weights::ParameterNames;
+pub use weights::Safetensors;
 pub use {
     phlox_calls as calls, phlox_hlo as hlo, phlox_memory as memory, phlox_shape as shape,
     phlox_stablehlo as stablehlo,

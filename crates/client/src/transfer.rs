@@ -31,7 +31,8 @@ impl Device {
         Ok(if shape.is_dynamic() { resized(&shape, shape.dims()) } else { shape })
     }
 
-    /// Copies an array or a token to the device. A large one goes in the background.
+    /// Copies an array or a token to the device. A large one goes in the background. The CPU's client leaves an aligned
+    /// array of a mapped file, such as [`Safetensors::array`](crate::Safetensors::array) gives, where it is.
     pub fn put(&self, literal: &Literal) -> Result<Buffer> {
         if *literal == Literal::Token {
             return self.put_bytes(&token_shape(), &[]);
@@ -39,6 +40,11 @@ impl Device {
         let array =
             literal.as_array().map_err(|error| error.at("a buffer holds no tuple, so use `put_leaves`"))?;
         let bytes = array.shared_bytes();
+        let is_aligned = bytes.as_ptr().addr().is_multiple_of(array.shape().ty().real().bytes());
+        if bytes.is_mapped() && is_aligned && self.backend().reads_host_memory() {
+            // SAFETY: the bytes are the array's in row-major order, never change, and live until `release`.
+            return unsafe { self.view(bytes.as_ptr(), array.shape(), move || drop(bytes)) };
+        }
         // SAFETY: the bytes are the array's in row-major order, and `done` keeps them alive.
         unsafe {
             self.put_host(array.bytes().as_ptr(), array.shape(), None, HostRule::CopyLater, move || {

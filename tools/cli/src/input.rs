@@ -1,19 +1,14 @@
 //! Reads a module and its arguments.
 
+use crate::arrays::Arguments;
 use crate::{settings::Target, sizes::Sizes};
 use anyhow::{Context, Result, ensure};
 use phlox_client::memory::Limit;
 use phlox_client::stablehlo::{self, Source};
-use phlox_client::{ClientOptions, SavedExecutable};
+use phlox_client::{ClientOptions, ParameterNames, SavedExecutable};
 use phlox_hlo::{Module, Snapshot};
-use phlox_shape::{Array, ArrayShape, Complex, ElementType, Literal, Scalar, Shape};
-use std::fs::File;
-use std::io::Read;
+use phlox_shape::{Array, ArrayShape, Complex, Literal, Scalar, Shape};
 use std::path::{Path, PathBuf};
-use zip::ZipArchive;
-
-/// More than the header of any .npy file takes.
-const HEADER_BYTES: u64 = 1 << 20;
 
 /// What a module's file holds.
 pub enum Input {
@@ -26,9 +21,8 @@ pub enum Input {
 pub struct Files {
     /// HLO as text or protobuf, StableHLO as text or bytecode, a jax.export file, an HloSnapshot, or a saved executable
     module: PathBuf,
-    /// One .npy file for each array of the parameters, or .npz files of several [default: seeded values]
-    #[arg(value_name = "ARG.npy")]
-    arguments: Vec<PathBuf>,
+    #[command(flatten)]
+    pub arguments: Arguments,
 }
 
 impl Input {
@@ -131,32 +125,6 @@ impl Files {
         target.read(&self.module, Some(self))
     }
 
-    /// The number of arrays in the arguments' files.
-    pub fn count(&self) -> Result<usize> {
-        let one = |path: &PathBuf| archive(path).with_context(|| format!("cannot read {}", path.display()));
-        self.arguments.iter().map(|path| Ok(one(path)?.map_or(1, |archive| archive.len()))).sum()
-    }
-
-    /// The shape of the array for an argument of this type.
-    pub fn shape(&self, argument: usize, ty: ElementType) -> Result<ArrayShape> {
-        let (mut member, most) = (argument, Limit::Fraction(0.5).bytes()?);
-        for path in &self.arguments {
-            let bytes = match archive(path)? {
-                Some(mut archive) if member < archive.len() => {
-                    unpack(&mut archive, member, &ArrayShape::new(ElementType::U8, [most]))
-                }
-                None if member == 0 => std::fs::read(path).map_err(Into::into),
-                other => {
-                    member -= other.map_or(1, |archive| archive.len());
-                    continue;
-                }
-            };
-            let shape = bytes.and_then(|bytes| Ok(Array::from_npy(&bytes, Some(ty))?.shape().clone()));
-            return shape.with_context(|| format!("argument {argument} ({})", path.display()));
-        }
-        anyhow::bail!("argument {argument} is missing")
-    }
-
     /// The arguments that are given, or else seeded ones.
     pub fn values(&self, input: &Input) -> Result<Vec<Literal>> {
         self.given(input)?.map_or_else(|| input.seeded(Limit::Fraction(1.0).bytes()?), Ok)
@@ -164,34 +132,17 @@ impl Files {
 
     /// The arguments on the command line or, without those, any in the module's file.
     pub fn given(&self, input: &Input) -> Result<Option<Vec<Literal>>> {
-        if self.arguments.is_empty() {
+        let Some(mut arrays) = self.arguments.open()? else {
             let Input::Source(snapshot) = input else { return Ok(None) };
             return Ok((!snapshot.arguments.is_empty()).then(|| snapshot.arguments.clone()));
-        }
-        let open = |path: &PathBuf| archive(path).with_context(|| format!("cannot read {}", path.display()));
-        let mut archives = self.arguments.iter().map(open).collect::<Result<Vec<_>>>()?;
-        let count = |archive: &Option<ZipArchive<File>>| archive.as_ref().map_or(1, ZipArchive::len);
-        let given = archives.iter().map(count).sum::<usize>();
-        let parameters = Shape::tuple(input.module().entry().parameter_shapes());
-        let each = parameters.leaves().into_iter().filter(|leaf| **leaf != Shape::Token).count();
-        let times =
-            if each.checked_mul(input.copies()) == Some(given) && each > 0 { input.copies() } else { 1 };
-        let arguments = input.arguments(times, |shapes| {
-            let wanted = shapes.len();
-            ensure!(wanted == given, "the module takes {wanted} arrays, but was given {given}");
-            let mut arrays = Vec::new();
-            for (path, archive) in self.arguments.iter().zip(&mut archives) {
-                for member in 0..count(archive) {
-                    let (i, shape) = (arrays.len(), shapes[arrays.len()]);
-                    let bytes = match archive {
-                        Some(archive) => unpack(archive, member, shape),
-                        None => std::fs::read(path).map_err(Into::into),
-                    };
-                    let array = bytes.and_then(|bytes| argument(&bytes, shape));
-                    arrays.push(array.with_context(|| format!("argument {i} ({})", path.display()))?);
-                }
-            }
-            Ok(arrays)
+        };
+        let names = ParameterNames::of_module(input.module(), false);
+        let arguments = arrays.places(&names, |sets| sets == input.copies()).and_then(|places| {
+            arrays.warn_of_order(&names, &places);
+            input.arguments(places.len().checked_div(names.count()).unwrap_or(1), |shapes| {
+                let pairs = places.iter().zip(shapes).enumerate();
+                pairs.map(|(i, (place, shape))| arrays.read(i, place, shape)).collect()
+            })
         });
         let partitions = input.module().partitions;
         arguments.map(Some).map_err(|error| match partitions > 1 && !input.is_sharded() {
@@ -202,35 +153,6 @@ impl Files {
             false => error,
         })
     }
-}
-
-/// The file as an archive, if it is named as one.
-fn archive(path: &Path) -> Result<Option<ZipArchive<File>>> {
-    let is_one = path.extension().is_some_and(|end| end == "npz");
-    is_one.then(|| Ok(ZipArchive::new(File::open(path)?)?)).transpose()
-}
-
-/// It unpacks no more than the parameter can need.
-fn unpack(archive: &mut ZipArchive<File>, member: usize, wanted: &ArrayShape) -> Result<Vec<u8>> {
-    let (file, most, mut bytes) =
-        (archive.by_index(member)?, wanted.bytes() as u64 + HEADER_BYTES, Vec::new());
-    ensure!(file.size() <= most, "expected {wanted}, found a file of {} bytes", file.size());
-    file.take(most).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-fn argument(bytes: &[u8], wanted: &ArrayShape) -> Result<Array> {
-    let array = Array::from_npy(bytes, Some(wanted.ty()))?;
-    let found = array.shape();
-    let fits = |(d, (&size, &bound)): (usize, (&usize, &usize))| {
-        size == bound || size < bound && wanted.is_dynamic_dim(d)
-    };
-    let same_kind = found.ty() == wanted.ty() && found.rank() == wanted.rank();
-    ensure!(
-        same_kind && found.dims().iter().zip(wanted.dims()).enumerate().all(fits),
-        "expected {wanted}, found {found}"
-    );
-    Ok(array)
 }
 
 /// Floats from -1 to 1, and integers from 0 to 3, which suit indices and trip counts.

@@ -1,6 +1,7 @@
 //! The `phlox` command.
 #![forbid(unsafe_code)]
 
+mod arrays;
 mod bench;
 mod cache;
 mod calls;
@@ -10,6 +11,7 @@ mod convert;
 mod devices;
 mod input;
 mod inspect;
+mod narrow;
 mod profile;
 mod reference;
 mod run;
@@ -25,6 +27,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 const EXAMPLES: &str = "Examples:
   phlox run model.pb x.npy y.npy --output results    Run a module, and save its results as .npy files
   phlox run model.mlir arguments.npz                 Run StableHLO on the arrays of an archive
+  phlox run model.mlir weights.safetensors x.npy     Take the weights by name, and the rest by position
   phlox bench model.pb --plugin xla_cuda_plugin.so   Time it on a GPU, with seeded arguments
   phlox check snapshot.pb                            Compare compiled results with the recorded ones
   phlox convert model.pb                             Print a protobuf as HLO text

@@ -121,6 +121,10 @@ impl Backend for Runtime {
         Ok(Value::new(Storage::owned(block), Event::ready()))
     }
 
+    fn reads_host_memory(&self) -> bool {
+        true
+    }
+
     unsafe fn view(&self, _: &Device, loan: Loan, _: &ArrayShape) -> Result<Value> {
         Ok(Value::new(Storage::lent(loan), Event::ready()))
     }

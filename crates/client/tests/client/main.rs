@@ -39,6 +39,7 @@ mod saved;
 mod shardings;
 mod stress;
 mod threads;
+mod weights;
 
 use phlox_client::hlo::Module;
 use phlox_client::shape::{ErrorKind, Literal, Result};

@@ -4,6 +4,7 @@ mod devices;
 mod exports;
 mod frameworks;
 mod instruments;
+mod names;
 mod pipelines;
 mod plugins;
 
