@@ -8,7 +8,7 @@ use phlox_cache::Key;
 use phlox_calls::Registry;
 use phlox_hlo::Module;
 use phlox_memory::{FeedQueue, MemoryStats};
-use phlox_shape::{ArrayShape, DeviceAssignment, Error, Layout, Result};
+use phlox_shape::{ArrayShape, DeviceAssignment, Error, Layout, Result, SharedBytes};
 use std::any::Any;
 use std::borrow::Cow;
 use std::sync::atomic::AtomicBool;
@@ -40,8 +40,20 @@ pub(crate) struct Platform {
 /// A program that is ready to run. Modules that differ only in their names share it.
 pub(crate) type Code = Box<dyn Compiled>;
 
+/// Code, and the constants that were left out of it.
+#[derive(Clone)]
+pub(crate) struct Encoded {
+    pub bytes: Vec<u8>,
+    pub constants: Vec<SharedBytes>,
+}
+
 pub(crate) trait Compiled: Any + Send + Sync {
     fn encode(&self) -> Result<Vec<u8>>;
+
+    /// As `encode`, with the constants apart if they can be had.
+    fn encode_apart(&self) -> Result<Encoded> {
+        Ok(Encoded { bytes: self.encode()?, constants: Vec::new() })
+    }
 
     /// What it counts for in the memory cache.
     fn bytes(&self) -> usize;
@@ -78,6 +90,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// The bytes must come from [`Compiled::encode`], for this module and the same [`Platform::runtime`].
     fn decode(&self, bytes: &[u8], module: &Module, settings: &Settings) -> Result<Code>;
+
+    /// As `decode`, for [`Compiled::encode_apart`].
+    fn decode_apart(&self, code: &Encoded, module: &Module, settings: &Settings) -> Result<Code> {
+        self.decode(&code.bytes, module, settings)
+    }
 
     fn dump(&self, _module: &Module, _settings: &Settings, _stage: &str) -> Result<String> {
         Err(lacks("printing the stages of its compiler"))

@@ -200,9 +200,10 @@ impl Client {
         Executable::new(self, saved.module().clone(), saved.settings().clone(), |module, settings, key| {
             let code = saved
                 .code(&self.backend().platform().runtime)
-                .and_then(|code| self.backend().decode(code, module, settings));
+                .and_then(|code| self.backend().decode_apart(code, module, settings));
             code.map(Arc::new).or_else(|reason| recompile(module, settings, key, reason))
         })
+        .inspect(|_| saved.release())
     }
 
     /// The names of the stages that [`Client::dump`] prints, in order. Like their text, they are for people, and may

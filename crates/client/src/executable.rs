@@ -5,7 +5,8 @@ use crate::compile::{Settings, Signature};
 use crate::{Client, CompileOptions, Device, Parameter};
 use phlox_cache::Key;
 use phlox_hlo::{Cost, Module};
-use phlox_shape::{ArrayShape, DeviceAssignment, Result};
+use phlox_shape::{ArrayShape, DeviceAssignment, Result, SharedBytes};
+use std::path::Path;
 use std::sync::Arc;
 
 /// The memory that an execution needs on each device, in bytes.
@@ -153,8 +154,19 @@ impl Executable {
     /// The saved form, which [`SavedExecutable::read`](crate::SavedExecutable::read) opens in this and every later
     /// release.
     pub fn serialize(&self) -> Result<Vec<u8>> {
+        crate::file::join(self.pieces()?.iter().map(|piece| &**piece))
+    }
+
+    /// Writes the saved form to a file, for [`SavedExecutable::open`](crate::SavedExecutable::open). It is written under
+    /// another name and renamed, so a program that has the old file open keeps it.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let pieces = self.pieces()?;
+        crate::file::replace(path.as_ref(), |out| pieces.iter().try_for_each(|piece| out.write_all(piece)))
+    }
+
+    fn pieces(&self) -> Result<Vec<SharedBytes>> {
         let runtime = &self.0.backend.platform().runtime;
-        Ok(crate::saved::write(&self.0.module, &self.0.settings, runtime, &self.0.code.encode()?))
+        crate::saved::write(&self.0.module, &self.0.settings, runtime, self.0.code.encode_apart()?)
     }
 }
 

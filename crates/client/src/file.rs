@@ -18,6 +18,20 @@ pub(crate) fn failed(verb: &str, path: &Path, error: &io::Error) -> Error {
     Error::new(kind, format!("cannot {verb} {}: {error}", path.display()))
 }
 
+/// Joins pieces of a file, unless memory is short.
+pub(crate) fn join<'a>(pieces: impl Iterator<Item = &'a [u8]> + Clone) -> Result<Vec<u8>> {
+    let (mut bytes, length) = (Vec::new(), pieces.clone().map(<[u8]>::len).sum());
+    bytes
+        .try_reserve_exact(length)
+        .map_err(|_| Error::exhausted(format!("out of memory for {length} bytes")))?;
+    pieces.for_each(|piece| bytes.extend_from_slice(piece));
+    Ok(bytes)
+}
+
+pub(crate) fn copy(part: &[u8]) -> Result<SharedBytes> {
+    join([part].into_iter()).map(Into::into)
+}
+
 /// All of a file.
 #[derive(Clone)]
 pub(crate) enum Contents {
@@ -47,12 +61,13 @@ impl Contents {
         }
     }
 
-    /// A part, if the file has it.
-    pub fn part(&self, range: Range<usize>) -> Option<SharedBytes> {
-        match self {
-            Self::Mapped(map) => SharedBytes::mapped(map.clone(), range),
-            Self::Read(bytes) => bytes.get(range).map(|part| part.to_vec().into()),
-        }
+    /// A part, which the caller has checked that the file has.
+    pub fn part(&self, range: Range<usize>) -> Result<SharedBytes> {
+        let part = match self {
+            Self::Mapped(map) => SharedBytes::mapped(map.clone(), range).map(Ok),
+            Self::Read(bytes) => bytes.get(range).map(copy),
+        };
+        part.unwrap_or_else(|| Err(Error::internal("a range is outside its file")))
     }
 
     /// Takes the pages that have been read out of the process's resident memory, until they are read again.

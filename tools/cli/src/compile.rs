@@ -1,7 +1,7 @@
 //! `phlox compile`.
 
 use crate::settings::Target;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use phlox_client::Client;
 use std::path::PathBuf;
 
@@ -20,7 +20,6 @@ impl Compile {
     pub fn execute(&self) -> Result<()> {
         let input = self.target.read(&self.module, None)?;
         let client = Client::new(&input.client_options())?;
-        let saved = client.compile(input.module(), &self.target.options(&input))?.serialize()?;
-        std::fs::write(&self.output, saved).with_context(|| format!("cannot write {}", self.output.display()))
+        Ok(client.compile(input.module(), &self.target.options(&input))?.save(&self.output)?)
     }
 }

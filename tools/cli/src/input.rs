@@ -1,6 +1,6 @@
 //! Reads a module and its arguments.
 
-use crate::arrays::Arguments;
+use crate::arrays::{self, Arguments};
 use crate::{settings::Target, sizes::Sizes};
 use anyhow::{Context, Result, ensure};
 use phlox_client::memory::Limit;
@@ -28,6 +28,10 @@ pub struct Files {
 impl Input {
     /// Symbolic sizes are those of the flags or of the arguments' files.
     pub fn read(path: &Path, sizes: &Sizes, files: Option<&Files>) -> Result<Self> {
+        if arrays::start::<8>(path).is_some_and(|start| SavedExecutable::is_one(&start)) {
+            sizes.refuse().with_context(|| path.display().to_string())?;
+            return Ok(Self::Saved(SavedExecutable::open(path)?));
+        }
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let read = || {
             if stablehlo::recognises(&bytes) {

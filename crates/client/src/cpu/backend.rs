@@ -1,7 +1,7 @@
 //! The CPU's answers to the client.
 
 use super::{CpuDevice, Flight, Runtime, code, dispatch, transfer};
-use crate::backend::{Backend, Code, Platform, Private};
+use crate::backend::{Backend, Code, Encoded, Platform, Private};
 use crate::compile::{self, Settings, compiler};
 use crate::launch::{Executions, Share};
 use crate::storage::{Loan, Reading, Storage, Value};
@@ -11,7 +11,7 @@ use phlox_cache::Key;
 use phlox_calls::Registry;
 use phlox_hlo::Module;
 use phlox_memory::{FeedQueue, MemoryStats, Purpose, layout};
-use phlox_shape::{ArrayShape, DeviceAssignment, Error, Layout, Result};
+use phlox_shape::{ArrayShape, DeviceAssignment, Layout, Result};
 use std::borrow::Cow;
 use std::sync::atomic::AtomicBool;
 
@@ -49,8 +49,13 @@ impl Backend for Runtime {
     }
 
     fn decode(&self, bytes: &[u8], _: &Module, _: &Settings) -> Result<Code> {
-        let malformed = |error| Error::invalid(format!("the code is malformed: {error}"));
-        code::load(postcard::from_bytes(bytes).map_err(malformed)?)
+        code::load(code::decode(bytes)?)
+    }
+
+    fn decode_apart(&self, encoded: &Encoded, _: &Module, _: &Settings) -> Result<Code> {
+        let mut program = code::decode(&encoded.bytes)?;
+        program.constants.clone_from(&encoded.constants);
+        code::load(program)
     }
 
     fn dump(&self, module: &Module, settings: &Settings, stage: &str) -> Result<String> {

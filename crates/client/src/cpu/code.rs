@@ -1,7 +1,7 @@
 //! Loaded machine code, and what an executable adds to it.
 
 use super::host::Bindings;
-use crate::backend::{Code, Compiled, own};
+use crate::backend::{Code, Compiled, Encoded, own};
 use crate::compile::{self, Settings};
 use crate::{Executable, MemoryUsage};
 use phlox_calls::Registry;
@@ -36,6 +36,14 @@ pub(super) struct Bound {
     pub measured_ns: Option<AtomicU64>,
 }
 
+fn encode(program: &Program) -> Result<Vec<u8>> {
+    postcard::to_stdvec(program).map_err(|error| Error::internal(format!("cannot encode a program: {error}")))
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Result<Program> {
+    postcard::from_bytes(bytes).map_err(|error| Error::invalid(format!("the code is malformed: {error}")))
+}
+
 pub(super) fn load(program: Program) -> Result<Code> {
     Ok(Box::new(Native { loaded: Loaded::new(&program)?, program }))
 }
@@ -48,8 +56,13 @@ impl Native {
 
 impl Compiled for Native {
     fn encode(&self) -> Result<Vec<u8>> {
-        postcard::to_stdvec(&self.program)
-            .map_err(|error| Error::internal(format!("cannot encode a program: {error}")))
+        encode(&self.program)
+    }
+
+    fn encode_apart(&self) -> Result<Encoded> {
+        let mut program = self.program.clone();
+        let constants = std::mem::take(&mut program.constants);
+        Ok(Encoded { bytes: encode(&program)?, constants })
     }
 
     fn bytes(&self) -> usize {

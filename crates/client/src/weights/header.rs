@@ -25,9 +25,7 @@ impl Tensor {
         if is_packed(ty) {
             return Err(Error::unimplemented(format!("packed elements of {ty} are not supported")));
         }
-        let bytes =
-            self.file.part(self.range.clone()).ok_or_else(|| Error::internal("it is out of range"))?;
-        Array::from_shared(ty, self.shape.dims(), bytes)
+        Array::from_shared(ty, self.shape.dims(), self.file.part(self.range.clone())?)
     }
 }
 

@@ -18,7 +18,8 @@ use std::path::{Path, PathBuf};
 /// The tensors of one or more safetensors files. Clones share them.
 ///
 /// The files are mapped. The arrays and the CPU's buffers are the files' own pages, and may outlive this value, so
-/// **a file must not be written to or truncated while any of them lives**. It may be deleted, or replaced by renaming.
+/// **a file must not be written to or truncated while any of them lives**, or a client that compiled one in as a
+/// constant. It may be deleted, or replaced by renaming.
 ///
 /// A tensor matches a parameter whose name is the same path: `params['layer']['w']` matches `params.layer.w` or
 /// `params/layer/w`, and failing those `layer.w` or `layer/w`. Two matches that are equally close are an error.

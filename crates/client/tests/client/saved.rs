@@ -25,7 +25,7 @@ fn assemble(version: u32, sections: &[(&[u8], &[u8])]) -> Vec<u8> {
 /// The file with one section replaced or added.
 fn with_section(file: &[u8], tag: &[u8], bytes: &[u8]) -> Vec<u8> {
     assemble(
-        1,
+        2,
         &sections(file)
             .into_iter()
             .filter(|section| section.0 != tag)
@@ -103,9 +103,9 @@ fn damage_and_later_versions_are_refused() {
     invalid(SavedExecutable::read(ADD.as_bytes()), "not a saved executable");
     invalid(SavedExecutable::read(&assemble(1, &[])), "no HLOM section");
     fails(
-        SavedExecutable::read(&assemble(2, &sections(&file))),
+        SavedExecutable::read(&assemble(3, &sections(&file))),
         ErrorKind::Unimplemented,
-        "format version 2",
+        "format version 3",
     );
     fails(
         SavedExecutable::read(&with_section(&file, b"OPTS", b"fast_math=true\n")),
@@ -125,4 +125,63 @@ fn a_file_of_the_first_version_runs() {
     );
     let [x, y] = [1, 2].map(|bits| put(&device, f32::from_bits(bits)));
     assert_eq!(get(&add.run(&[Donate(&x), Keep(&y)]).unwrap()[0]).to_bits(), 3);
+}
+
+/// Gives `x` plus a table that counts up from `first`, in a column-major constant and in a tuple's.
+fn tables(first: usize) -> String {
+    let row = |row: usize| format!("{:?}", Vec::from_iter((0..32).map(|i| first + row * 32 + i)));
+    let table =
+        format!("[{}]", Vec::from_iter((0..32).map(row)).join(", ")).replace('[', "{").replace(']', "}");
+    format!(
+        "HloModule tables ENTRY main {{
+          x = s32[32,32] parameter(0)
+          table = s32[32,32]{{0,1}} constant({table})
+          pair = (s32[], s32[32,32]) constant((7, {table}))
+          again = s32[32,32] get-tuple-element(pair), index=1
+          sum = s32[32,32] add(x, table)
+          ROOT both = (s32[32,32], s32[32,32]) tuple(sum, again) }}"
+    )
+}
+
+#[track_caller]
+fn check_tables(executable: &Executable, first: i32) {
+    let x = executable.addressable_devices()[0].put_slice([32, 32], &[5i32; 1024]).unwrap();
+    let results =
+        Vec::from_iter(executable.run(&[Keep(&x)]).unwrap().iter().map(|it| it.to_vec::<i32>().unwrap()));
+    assert_eq!(results, [first + 5, first].map(|first| Vec::from_iter(first..first + 1024)));
+}
+
+on_both!(constants_are_saved_once_and_outlive_their_file);
+fn constants_are_saved_once_and_outlive_their_file() {
+    let (folder, (maker, _), (client, _)) = (tempfile::tempdir().unwrap(), setup(), setup());
+    let (path, original) = (folder.path().join("tables.phlox"), compile(&maker, &tables(1000)));
+    original.save(&path).unwrap();
+    let file = std::fs::read(&path).unwrap();
+    if !ON_PLUGIN.get() {
+        let table = Vec::from_iter((1000..2024i32).flat_map(i32::to_le_bytes));
+        let places = Vec::from_iter((0..file.len()).filter(|&at| file[at..].starts_with(&table)));
+        assert!(matches!(places[..], [at] if at % 64 == 0), "{places:?}");
+    }
+    let saved = SavedExecutable::open(&path).unwrap();
+    let mapped = client.load(&saved).unwrap();
+    assert_eq!((mapped.fingerprint(), client.cache_stats().misses), (original.fingerprint(), 0));
+
+    compile(&maker, &tables(3000)).save(&path).unwrap();
+    check_tables(&client.load(&SavedExecutable::open(&path).unwrap()).unwrap(), 3000);
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+    assert_eq!(saved.module().to_string(), original.module().to_string());
+    drop(saved);
+    check_tables(&mapped, 1000);
+    for file in [&file, &mapped.serialize().unwrap(), &with_section(&file, b"RUNT", b"another")] {
+        check_tables(&load(&client, file).unwrap(), 1000);
+    }
+    invalid(SavedExecutable::read(&with_section(&file, b"DATA", &[0; 99])), "outside the DATA section");
+    fails(SavedExecutable::open(folder.path().join("absent")), ErrorKind::NotFound, "absent");
+}
+
+on_both!(a_file_of_the_second_version_runs);
+/// The fixture is `tables(1000)`, saved with `--cpu baseline`. It must never be regenerated.
+fn a_file_of_the_second_version_runs() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/version-2.phlox");
+    check_tables(&setup().0.load(&SavedExecutable::open(path).unwrap()).unwrap(), 1000);
 }

@@ -1,13 +1,21 @@
 //! The saved form of an executable. `docs/formats.md` describes the format, which later releases must read.
 
+mod constants;
+
 use crate::CompileOptions;
+use crate::backend::Encoded;
 use crate::compile::Settings;
+use crate::file::{Contents, copy};
 use phlox_hlo::Module;
-use phlox_shape::{DeviceAssignment, Error, ErrorKind, Result, ensure};
+use phlox_shape::{DeviceAssignment, Error, ErrorKind, Result, SharedBytes, ensure};
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
 
 const MAGIC: &[u8] = b"\x89PHLOX\r\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+/// How much of a mapped file is resident while its checksum is checked.
+const HASHED_BYTES: usize = 16 << 20;
 
 type Tag = [u8; 4];
 const MODULE: Tag = *b"HLOM";
@@ -15,6 +23,8 @@ const OPTIONS: Tag = *b"OPTS";
 const ASSIGNMENT: Tag = *b"DEVS";
 const RUNTIME_HASH: Tag = *b"RUNT";
 const CODE: Tag = *b"CODE";
+const DATA: Tag = *b"DATA";
+const CODE_CONSTANTS: Tag = *b"CNST";
 
 /// An executable as [`Executable::serialize`](crate::Executable::serialize) wrote it: its module, its options and
 /// its machine code. [`Client::load`](crate::Client::load) runs that code, so trust such a file as you would a program.
@@ -23,42 +33,64 @@ pub struct SavedExecutable {
     module: Module,
     settings: Settings,
     /// What can load the code, and the code.
-    code: Option<(Vec<u8>, Vec<u8>)>,
+    code: Option<(Vec<u8>, Encoded)>,
+    file: Option<Contents>,
 }
 
-pub(crate) fn write(module: &Module, settings: &Settings, runtime: &str, code: &[u8]) -> Vec<u8> {
+/// The file, in pieces that share the constants' memory.
+pub(crate) fn write(
+    module: &Module,
+    settings: &Settings,
+    runtime: &str,
+    code: Encoded,
+) -> Result<Vec<SharedBytes>> {
     let Settings { keep_denormals, cpu, assignment, portable } = settings;
     let (replicas, partitions) = (module.replicas, module.partitions);
     let mut options = format!(
         "replicas={replicas}\npartitions={partitions}\nportable={portable}\nkeep_denormals={keep_denormals}\n"
     );
     options.extend(cpu.map(|cpu| format!("cpu={}\n", cpu.name())));
-    let mut file = [MAGIC, &VERSION.to_le_bytes()].concat();
-    let mut section = |tag: Tag, bytes: &[u8]| {
-        [&tag[..], &(bytes.len() as u64).to_le_bytes(), bytes]
-            .iter()
-            .for_each(|part| file.extend_from_slice(part));
+    let start = [MAGIC, &VERSION.to_le_bytes()].concat();
+    let mut data = constants::Writer::new(start.len() + size_of::<Tag>() + size_of::<u64>());
+    let module = data.take_out(module)?.to_protobuf();
+    let places = code.constants.iter().flat_map(|bytes| [data.add(bytes), bytes.len()]);
+    let places = Vec::from_iter(places.flat_map(|number| (number as u64).to_le_bytes()));
+
+    let mut file = vec![SharedBytes::from(start)];
+    let mut section = |tag: Tag, pieces: &[SharedBytes]| {
+        let length: u64 = pieces.iter().map(|piece| piece.len() as u64).sum();
+        file.push([&tag[..], &length.to_le_bytes()].concat().into());
+        file.extend_from_slice(pieces);
     };
-    section(MODULE, &module.to_protobuf());
-    section(OPTIONS, options.as_bytes());
-    assignment.iter().for_each(|assignment| section(ASSIGNMENT, &assignment.to_protobuf()));
-    section(RUNTIME_HASH, runtime.as_bytes());
-    section(CODE, code);
-    let checksum = blake3::hash(&file);
-    file.extend_from_slice(checksum.as_bytes());
-    file
+    section(DATA, &data.pieces);
+    section(MODULE, &[module.into()]);
+    section(OPTIONS, &[options.into_bytes().into()]);
+    assignment.iter().for_each(|assignment| section(ASSIGNMENT, &[assignment.to_protobuf().into()]));
+    section(RUNTIME_HASH, &[runtime.as_bytes().to_vec().into()]);
+    section(CODE, &[code.bytes.into()]);
+    section(CODE_CONSTANTS, &[places.into()]);
+    let mut hasher = blake3::Hasher::new();
+    file.iter().for_each(|piece| _ = hasher.update(piece));
+    file.push(hasher.finalize().as_bytes().to_vec().into());
+    Ok(file)
 }
 
-fn sections(file: &[u8]) -> Result<BTreeMap<Tag, &[u8]>> {
+/// The version, and where the contents of each section are. `hashed` is called as the checksum goes along.
+fn sections(file: &[u8], hashed: impl Fn()) -> Result<(u32, BTreeMap<Tag, Range<usize>>)> {
     ensure!(SavedExecutable::is_one(file), "this is not a saved executable");
     let damaged = || Error::invalid("the saved executable is truncated or corrupt");
     let (version, _) = file[MAGIC.len()..].split_first_chunk().ok_or_else(damaged)?;
-    let (body, _) = file
-        .split_last_chunk()
-        .filter(|(body, checksum)| blake3::hash(body) == **checksum)
-        .ok_or_else(damaged)?;
+    let ((body, checksum), mut hasher) =
+        (file.split_last_chunk().ok_or_else(damaged)?, blake3::Hasher::new());
+    for stretch in body.chunks(HASHED_BYTES) {
+        hasher.update(stretch);
+        hashed();
+    }
+    if hasher.finalize() != *checksum {
+        return Err(damaged());
+    }
     let version = u32::from_le_bytes(*version);
-    if version != VERSION {
+    if !(1..=VERSION).contains(&version) {
         return Err(Error::unimplemented(format!(
             "the saved executable has format version {version}, which needs a later release of Phlox"
         )));
@@ -69,10 +101,11 @@ fn sections(file: &[u8]) -> Result<BTreeMap<Tag, &[u8]>> {
         let (&length, after) = after.split_first_chunk().ok_or_else(damaged)?;
         let (bytes, after) =
             after.split_at_checked(u64::from_le_bytes(length) as usize).ok_or_else(damaged)?;
-        sections.insert(tag, bytes);
+        let end = body.len() - after.len();
+        sections.insert(tag, end - bytes.len()..end);
         rest = after;
     }
-    Ok(sections)
+    Ok((version, sections))
 }
 
 fn apply(line: &str, module: &mut Module, settings: &mut Settings) -> Option<()> {
@@ -99,14 +132,37 @@ impl SavedExecutable {
     /// **A saved executable is trusted code.** The checksum detects damage, not tampering, so a file that this accepts is
     /// no safer to [load](crate::Client::load) than any other program.
     pub fn read(bytes: &[u8]) -> Result<Self> {
-        let sections = sections(bytes)?;
+        Self::parse(bytes, None)
+    }
+
+    /// As [`SavedExecutable::read`], but it maps the file, and the module and the CPU's code use the constants there.
+    ///
+    /// **The file must not be written to or truncated** while this value, its module, or a client that loaded it
+    /// lives. It may be deleted, or replaced by renaming, as [`Executable::save`](crate::Executable::save) does.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let file = Contents::open(path.as_ref())?;
+        Self::parse(file.bytes(), Some(&file)).map_err(|error| error.at(path.as_ref().display()))
+    }
+
+    /// `file` is what holds the bytes, if they may be kept.
+    fn parse(bytes: &[u8], file: Option<&Contents>) -> Result<Self> {
+        let (version, sections) = sections(bytes, || file.into_iter().for_each(Contents::release))?;
+        let section = |tag: Tag| sections.get(&tag).map(|range| &bytes[range.clone()]);
         let required = |tag: Tag| {
-            sections.get(&tag).ok_or_else(|| {
+            section(tag).ok_or_else(|| {
                 Error::invalid(format!("the saved executable has no {} section", tag.escape_ascii()))
             })
         };
-        let mut module =
-            Module::from_protobuf(required(MODULE)?).map_err(|error| error.at("the saved module"))?;
+        let part = |range: Range<usize>| match file {
+            Some(file) => file.part(range),
+            None => copy(&bytes[range]),
+        };
+        let mut data = constants::Reader::new(sections.get(&DATA).cloned().unwrap_or_default(), &part);
+        let in_module = |error: Error| error.at("the saved module");
+        let mut module = Module::from_protobuf(required(MODULE)?).map_err(in_module)?;
+        if version > 1 {
+            data.put_back(&mut module).map_err(in_module)?;
+        }
         let mut settings = Settings { keep_denormals: false, cpu: None, assignment: None, portable: false };
         for line in String::from_utf8_lossy(required(OPTIONS)?).lines() {
             let unknown = || {
@@ -117,10 +173,15 @@ impl SavedExecutable {
             };
             apply(line, &mut module, &mut settings).ok_or_else(unknown)?;
         }
-        let code = sections.get(&RUNTIME_HASH).zip(sections.get(&CODE));
-        let saved =
-            Self { module, settings, code: code.map(|(runtime, code)| (runtime.to_vec(), code.to_vec())) };
-        match sections.get(&ASSIGNMENT) {
+        let code = match [RUNTIME_HASH, CODE, CODE_CONSTANTS].map(section) {
+            [Some(runtime), Some(code), Some(places)] => {
+                Some((runtime.to_vec(), Encoded { bytes: code.to_vec(), constants: data.list(places)? }))
+            }
+            _ => None,
+        };
+        let file = file.filter(|file| matches!(file, Contents::Mapped(_))).cloned();
+        let saved = Self { module, settings, code, file };
+        match section(ASSIGNMENT) {
             Some(bytes) => saved.with_assignment(DeviceAssignment::from_protobuf(bytes)?),
             None => Ok(saved),
         }
@@ -149,8 +210,13 @@ impl SavedExecutable {
         &self.settings
     }
 
+    /// Gives back the pages of a mapped file that loading has read. A run needs only some of them.
+    pub(crate) fn release(&self) {
+        self.file.iter().for_each(Contents::release);
+    }
+
     /// The encoded code, or why it cannot be used here.
-    pub(crate) fn code(&self, here: &str) -> Result<&[u8]> {
+    pub(crate) fn code(&self, here: &str) -> Result<&Encoded> {
         let foreign =
             || Error::new(ErrorKind::FailedPrecondition, "its code is for another release or architecture");
         let fitting = self.code.as_ref().filter(|(runtime, _)| runtime == here.as_bytes());
