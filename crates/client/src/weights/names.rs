@@ -15,19 +15,37 @@ fn steps(name: &str) -> Vec<&str> {
     name.split(['[', ']', '\'', '"', '\\', '.', '/']).filter(|step| !step.is_empty()).collect()
 }
 
-/// The paths that a key may have to match a name, the closest first.
-fn paths(name: &str) -> [Option<Vec<&str>>; 4] {
-    let is_number = |step: &str| step.bytes().all(|byte| byte.is_ascii_digit());
-    // HLO makes `w` unique as `w.3`.
-    let stem = name.rsplit_once('.').filter(|(stem, end)| is_number(end) && steps(stem).len() == 1);
-    let whole = steps(name);
-    let root = if name.starts_with("args[") { 2 } else { 1 };
-    let within = whole.get(root..).filter(|_| stem.is_none());
-    // Flax keeps a model's weights under this key.
-    let inner = within.and_then(|within| within.strip_prefix(&["params"]));
-    [Some(&whole[..]), within, inner, stem.and(whole.get(..1))]
-        .map(|path| path.filter(|path| !path.is_empty()).map(<[_]>::to_vec))
+/// The steps, cut at underscores too, which is what HLO makes of brackets and quotes.
+fn words(name: &str) -> Vec<&str> {
+    steps(name).into_iter().flat_map(|step| step.split('_')).filter(|word| !word.is_empty()).collect()
 }
+
+/// A path, the path within its argument, and the path within the key under which Flax keeps the weights.
+fn tails(whole: Vec<&str>) -> [Vec<&str>; 3] {
+    let root = if matches!(whole[..], ["args", next, ..] if is_number(next)) { 2 } else { 1 };
+    let within = whole.get(root..).unwrap_or_default().to_vec();
+    let inner = within.strip_prefix(&["params"]).unwrap_or_default().to_vec();
+    [whole, within, inner]
+}
+
+fn is_number(step: &str) -> bool {
+    step.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The paths that a key may have to match a name, the closest first. An empty one matches nothing.
+fn paths(name: &str) -> Vec<Vec<&str>> {
+    // HLO makes `w` unique as `w.3`, which is no path to a `3`.
+    let stem = name.rsplit_once('.').filter(|(_, end)| is_number(end)).map(|(stem, _)| stem);
+    let (mut own, bare) = (tails(steps(name)), stem.unwrap_or(name));
+    if stem.is_some() && own[1].len() == 1 {
+        own[1].clear();
+    }
+    let had_brackets = !bare.contains('[') && (bare.ends_with('_') || bare.contains("_."));
+    [own, tails(steps(stem.unwrap_or_default())), tails(words(if had_brackets { bare } else { "" }))].concat()
+}
+
+/// How many of those paths are made of [`steps`], and how many there are with those made of [`words`].
+const PATHS: (usize, usize) = (6, 9);
 
 impl ParameterNames {
     /// The leaves of a tuple share its name, so they are numbered.
@@ -80,15 +98,20 @@ impl ParameterNames {
 
     /// For each leaf, the place of its key, if it has one. A key goes to the leaf that it is closest to.
     pub fn find(&self, keys: &[&str]) -> Result<Vec<Option<usize>>> {
-        let mut by_path = HashMap::<_, Vec<_>>::new();
-        keys.iter().enumerate().for_each(|(i, key)| by_path.entry(steps(key)).or_default().push(i));
+        let [by_steps, by_words] = [steps, words].map(|cut| {
+            let mut places = HashMap::<_, Vec<_>>::new();
+            keys.iter().enumerate().for_each(|(i, key)| places.entry(cut(key)).or_default().push(i));
+            places.retain(|path, _| !path.is_empty());
+            places
+        });
         let paths = Vec::from_iter(self.0.iter().map(|[name, other]| [paths(name), paths(other)]));
         let (mut found, mut taken) = (vec![None; self.count()], HashSet::new());
-        let rounds = [(0, true)].into_iter().chain((0..4).map(|distance| (distance, false)));
+        let rounds = [(0, true)].into_iter().chain((0..PATHS.1).map(|distance| (distance, false)));
         for ((distance, is_exact), which) in rounds.flat_map(|round| [(round, 0), (round, 1)]) {
-            let mut claims = HashMap::new();
+            let (mut claims, by_path) =
+                (HashMap::new(), if distance < PATHS.0 { &by_steps } else { &by_words });
             for (leaf, key) in found.iter_mut().enumerate().filter(|(_, key)| key.is_none()) {
-                let near = paths[leaf][which][distance].as_ref().and_then(|path| by_path.get(path));
+                let near = by_path.get(&paths[leaf][which][distance]);
                 let mut near =
                     near.into_iter().flatten().copied().filter(|&key| {
                         !taken.contains(&key) && (!is_exact || keys[key] == self.0[leaf][which])

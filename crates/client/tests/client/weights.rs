@@ -67,6 +67,9 @@ fn a_name_that_is_missing_or_ambiguous_is_an_error() {
     fails(fill(&["params.a.w", "w"], &model), ErrorKind::NotFound, missing);
     let numbered = compile(&client, "ENTRY main { ROOT w.1 = f32[4] parameter(0) }");
     assert_eq!(fill(&["1", "w"], &numbered), Ok(vec![2.0]));
+    let dumped =
+        compile(&client, "ENTRY main { ROOT params__layers___0___q_proj__.1 = f32[4] parameter(0) }");
+    assert_eq!(fill(&["layers.0.k_proj", "layers.0.q_proj", "layers.1.q_proj"], &dumped), Ok(vec![2.0]));
     let other = compile(&client, "ENTRY main { ROOT w = s32[4] parameter(0) }");
     invalid(fill(&["w"], &other), "`w` is s32[4], but tensor `w` of ");
 }
