@@ -20,7 +20,11 @@ mod float;
 mod layout;
 mod literal;
 mod mesh;
+// Its tests run without the feature, which would rebuild every crate above this one.
+#[cfg(any(test, feature = "ndarray"))]
+mod ndarray;
 mod npy;
+mod parse;
 mod protobuf;
 mod scalar;
 mod shape;

@@ -4,7 +4,7 @@ use crate::{ArrayShape, ElementType, Error, Native, Result, Scalar, Shape, Share
 
 /// An array on the host. Its elements are in row-major order, and its shape is static with the default
 /// layout. Clones share their bytes, and equality compares bits.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Array {
     shape: ArrayShape,
     bytes: SharedBytes,
@@ -159,6 +159,21 @@ impl Array {
     }
 }
 
+/// Prints [`Array::summary`].
+impl std::fmt::Debug for Array {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.summary())
+    }
+}
+
+/// An array of rank 1.
+impl<T: Native> From<Vec<T>> for Array {
+    fn from(values: Vec<T>) -> Self {
+        let bytes = bytemuck::cast_slice::<T, u8>(&values).to_vec().into();
+        Self { shape: ArrayShape::new(T::TYPE, [values.len()]), bytes }
+    }
+}
+
 /// A value on the host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Literal {
@@ -221,6 +236,13 @@ impl Literal {
             Self::Tuple(elements) => elements.iter().flat_map(Self::leaves).collect(),
             leaf => vec![leaf],
         }
+    }
+}
+
+/// An array of rank 1.
+impl<T: Native> From<Vec<T>> for Literal {
+    fn from(values: Vec<T>) -> Self {
+        Self::Array(values.into())
     }
 }
 
