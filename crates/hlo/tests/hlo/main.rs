@@ -1,6 +1,7 @@
 //! Modules as they are built, and in their serialised forms.
 
 mod builder;
+mod building;
 mod protobuf;
 mod text;
 

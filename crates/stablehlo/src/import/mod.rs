@@ -54,7 +54,7 @@ struct Importer<'a> {
 pub fn import(program: &Program, contract: &Contract) -> Result<Module> {
     let (attributes, operations) = program.module()?;
     let is_refined = contract.platform.is_some() || program.types.iter().any(|ty| ty.symbolic().is_some());
-    let builder = Builder::new(attributes.optional("sym_name")?.unwrap_or("main"));
+    let builder = Builder::exact(attributes.optional("sym_name")?.unwrap_or("main"));
     let mut importer = Importer {
         program,
         builder: &builder,

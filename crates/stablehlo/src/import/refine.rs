@@ -165,7 +165,7 @@ pub(super) fn fold(site: &Site, results: &[Value]) -> Result<()> {
 
 /// Imports the operation again, by itself and on constants, and interprets it.
 fn evaluate(site: &Site, operands: Vec<Array>) -> Result<Array> {
-    let b = Builder::new("sizes");
+    let b = Builder::exact("sizes");
     let scope = Scope::new(site.scope.importer, &b);
     let operands = operands.into_iter().map(|operand| b.constant(operand)).collect();
     let module = b.finish(pack(&b, &table::import(&Site::new(&scope, site.operation, operands))?))?;
