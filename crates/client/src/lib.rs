@@ -38,6 +38,8 @@ mod executable;
 mod file;
 mod function;
 mod launch;
+#[cfg(feature = "__ndarray")]
+mod ndarray;
 mod options;
 mod plugin;
 mod saved;
@@ -68,7 +70,7 @@ pub use transfer::HostRule;
 pub use weights::ParameterNames;
 pub use weights::Safetensors;
 pub use {
-    phlox_calls as calls, phlox_hlo as hlo, phlox_memory as memory, phlox_shape as shape,
+    phlox_calls as calls, phlox_grad as grad, phlox_hlo as hlo, phlox_memory as memory, phlox_shape as shape,
     phlox_stablehlo as stablehlo,
 };
 

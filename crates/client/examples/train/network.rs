@@ -1,6 +1,7 @@
 //! A network with one hidden layer, which learns `sin(a) * cos(b)`.
 
-use phlox_client::hlo::{Builder, Module, Value};
+use phlox_client::grad::grad;
+use phlox_client::hlo::{Builder, Module};
 use phlox_client::shape::{ElementType, Result, Shape};
 use phlox_client::{Buffer, Client, CompileOptions, Device, Executable};
 
@@ -14,20 +15,16 @@ const WEIGHTS: [&[usize]; 3] = [&[2, HIDDEN], &[HIDDEN], &[HIDDEN, 1]];
 pub fn module() -> Result<Module> {
     let builder = Builder::new("train_step");
     let parameter = |dims: &[usize]| builder.parameter(Shape::array(ElementType::F32, dims));
-    let [w1, b1, w2] = WEIGHTS.map(parameter);
+    let weights @ [w1, b1, w2] = WEIGHTS.map(parameter);
     let (x, y) = (parameter(&[BATCH, 2]), parameter(&[BATCH, 1]));
 
-    let hidden = (x.matmul(w1) + b1.broadcast(&[BATCH, HIDDEN], &[1])).tanh();
-    let error = hidden.matmul(w2) - y;
-    let loss = (error * error).sum(&[0, 1]) / BATCH as f64;
+    let error = (x.matmul(w1) + b1).tanh().matmul(w2) - y;
+    let loss = (error * error).mean(&[0, 1]);
 
-    let transposed = |matrix| Value::transpose(matrix, &[1, 0]);
-    let output_step = error * (2.0 * RATE / BATCH as f64);
-    let hidden_step = output_step.matmul(transposed(w2)) * (-(hidden * hidden) + 1.0);
-    let w1 = w1 - transposed(x).matmul(hidden_step);
-    let b1 = b1 - hidden_step.sum(&[0]);
-    let w2 = w2 - transposed(hidden).matmul(output_step);
-    builder.finish(builder.tuple(&[w1, b1, w2, loss]))
+    let gradients = grad(loss, &weights);
+    let mut results: Vec<_> = weights.into_iter().zip(gradients).map(|(w, g)| w - RATE * g).collect();
+    results.push(loss);
+    builder.finish(builder.tuple(&results))
 }
 
 /// The step, with each of the weights as a variable that the result of the same number replaces.

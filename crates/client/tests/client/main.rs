@@ -19,6 +19,7 @@ macro_rules! on_both {
 }
 
 mod buffers;
+mod building;
 mod caching;
 mod calls;
 mod collectives;
