@@ -44,13 +44,15 @@ impl Literal {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use ndarray::{Array2, Ix1, Ix2, array, s};
+    use ndarray::{Array2, Axis, Ix1, Ix2, Slice, array};
 
     #[test]
     fn any_strides_go_in_and_come_back() {
         let (x, row) = (array![[1i16, 2, 3], [4, 5, 6]], array![7i16, 8]);
         let wide = row.broadcast((3, 2)).unwrap();
-        for view in [x.view(), x.t(), x.slice(s![..;-1, ..;2]), x.slice(s![..0, ..]), wide] {
+        let backwards = x.slice_axis(Axis(1), Slice::new(0, None, -2));
+        let empty = x.slice_axis(Axis(0), (..0).into());
+        for view in [x.view(), x.t(), backwards, empty, wide] {
             let literal = Literal::from_ndarray(&view).unwrap();
             assert_eq!(literal.to_vec::<i16>().unwrap(), view.iter().copied().collect::<Vec<_>>());
             let back: Array2<i16> = literal.to_ndarray().unwrap();

@@ -11,7 +11,8 @@ fn error(ty: ElementType, build: impl FnOnce(Value) -> Value) -> Option<String> 
 
 #[test]
 fn every_method_refuses_a_number_that_does_not_fit() {
-    let cases: [(_, fn(Value) -> Value, _); 8] = [
+    type Build = fn(Value) -> Value;
+    let cases: [(_, Build, _); 8] = [
         (S32, |x| x * 0.5, "0.5 does not fit s32"),
         (U8, |x| x.lt(256), "256 does not fit u8, whose numbers are whole and from 0 to 255"),
         (S8, |x| x.clamp(-200, 100), "-200 does not fit s8"),
