@@ -3,10 +3,9 @@
 use crate::boundary::{self, Handle, guarded, outcome};
 use crate::lock;
 use crate::trace::{Run, Trace};
-use phlox_client::shape::Error;
 use phlox_client::{Executable, Observer, StepTiming};
 use phlox_pjrt_abi::pjrt::profiler::{Collect, Create, Functions, Of};
-use phlox_pjrt_abi::pjrt::{self as abi, Extension, Header};
+use phlox_pjrt_abi::pjrt::{self as abi, Extension};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -81,10 +80,6 @@ unsafe extern "C" fn collect(a: *mut Collect) -> *mut abi::Error {
     })
 }
 
-extern "C" fn continuous(_: *mut Header) -> *mut abi::Error {
-    outcome(Err(Error::unimplemented("Phlox cannot profile continuously. Use `jax.profiler.trace`")))
-}
-
 pub fn extension(base: Extension) -> abi::profiler::Profiler {
     let abi::Api { error_destroy, error_message, error_get_code, .. } = boundary::table();
     let functions = Functions {
@@ -98,7 +93,6 @@ pub fn extension(base: Extension) -> abi::profiler::Profiler {
         start: switch::<true>,
         stop: switch::<false>,
         collect,
-        continuous: [continuous; 3],
     };
     abi::profiler::Profiler { base, functions: Box::leak(Box::new(functions)), context_id: 0 }
 }

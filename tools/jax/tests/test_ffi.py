@@ -76,8 +76,9 @@ def test_an_untyped_handler_is_refused_with_advice():
 
 
 def test_a_lapack_call_that_does_not_fit_fails_when_it_is_reached():
-    wrong = ffi.ffi_call("lapack_sgetrf_ffi", (), has_side_effect=True)
-    maybe = jax.jit(lambda really: (jax.lax.cond(really, wrong, tuple), really)[1])
-    assert not maybe(False)
+    effectful = jax.jit(ffi.ffi_call("lapack_sgetrf_ffi", (), has_side_effect=True))
+    assert "lapack_sgetrf_ffi" in effectful.lower().compile().as_text()
+    maybe = jax.jit(lambda really: jax.lax.cond(really, ffi.ffi_call("lapack_sgetrf_ffi", X), lambda: X))
+    np.testing.assert_array_equal(maybe(False), X)
     with pytest.raises(jax.errors.JaxRuntimeError, match="operand 0 must be a matrix"):
         maybe(True).block_until_ready()

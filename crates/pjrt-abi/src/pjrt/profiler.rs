@@ -1,7 +1,7 @@
 //! The extension for profilers. Callers leave the sizes of its structs unset.
 
 use super::{Bytes, Owner};
-use super::{Error, ErrorCode, ErrorMessage, Extension, Function, Header, OfError};
+use super::{Error, ErrorCode, ErrorMessage, Extension, Function, OfError};
 use std::ffi::c_void;
 
 /// Makes a profiler.
@@ -36,6 +36,8 @@ pub struct Collect {
 }
 
 /// The functions. Those of errors take the same structs as the main table's.
+///
+/// Later versions add more, but jaxlib 0.10 crashes on a table of any other size, and the later ones accept this.
 #[repr(C)]
 pub struct Functions {
     /// The size of this table.
@@ -58,8 +60,6 @@ pub struct Functions {
     pub stop: unsafe extern "C" fn(*mut Of) -> *mut Error,
     /// Gives the record.
     pub collect: unsafe extern "C" fn(*mut Collect) -> *mut Error,
-    /// Takes a part of the record while it runs, frees such a part, and serialises one.
-    pub continuous: [extern "C" fn(*mut Header) -> *mut Error; 3],
 }
 
 /// The extension.
