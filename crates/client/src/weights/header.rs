@@ -1,8 +1,8 @@
 //! Reads the header of one safetensors file.
 
 use crate::file::Contents;
+use miniserde::json::{self, Number, Object, Value};
 use phlox_shape::{Array, ArrayShape, ElementType, Error, Result, ensure};
-use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
@@ -62,14 +62,27 @@ fn element_type(name: &str) -> Option<ElementType> {
     })
 }
 
+/// The JSON object that is all of `text`.
+pub(super) fn object(what: &str, text: &[u8]) -> Result<Object> {
+    match str::from_utf8(text).ok().and_then(|text| json::from_str(text).ok()) {
+        Some(Value::Object(entries)) => Ok(entries),
+        _ => Err(Error::invalid(format!("the {what} is malformed: it is not a JSON object"))),
+    }
+}
+
 /// The shape of a header's entry, and its place in the `available` bytes after the header.
 fn describe(entry: &Value, available: usize) -> Result<(ArrayShape, Range<usize>)> {
+    let field = |key: &str| if let Value::Object(fields) = entry { fields.get(key) } else { None };
     let sizes = |key: &str| {
-        let size = |item: &Value| usize::try_from(item.as_u64()?).ok();
-        let list = entry[key].as_array().and_then(|list| list.iter().map(size).collect::<Option<Vec<_>>>());
+        let size = |item: &Value| match *item {
+            Value::Number(Number::U64(size)) => usize::try_from(size).ok(),
+            _ => None,
+        };
+        let list: Option<Vec<_>> =
+            if let Some(Value::Array(list)) = field(key) { list.iter().map(size).collect() } else { None };
         list.ok_or_else(|| Error::invalid(format!("its `{key}` is not a list of sizes")))
     };
-    let name = entry["dtype"].as_str().ok_or_else(|| Error::invalid("it has no `dtype`"))?;
+    let Some(Value::String(name)) = field("dtype") else { return Err(Error::invalid("it has no `dtype`")) };
     let unknown = || Error::unimplemented(format!("unknown dtype `{:.40}`", name.escape_debug()));
     let (ty, dims) = (element_type(name).ok_or_else(unknown)?, sizes("shape")?);
     let shape = ArrayShape::new(ty, dims);
@@ -94,8 +107,7 @@ fn tensors(file: &Contents, path: Arc<Path>) -> Result<BTreeMap<String, Tensor>>
     );
     let (header, data) =
         rest.split_at_checked(length as usize).ok_or_else(|| Error::invalid("the header is truncated"))?;
-    let mut entries: Map<String, Value> = serde_json::from_slice(header)
-        .map_err(|error| Error::invalid(format!("the header is malformed: {error}")))?;
+    let mut entries = object("header", header)?;
     entries.remove("__metadata__");
     let (base, mut tensors) = (bytes.len() - data.len(), BTreeMap::new());
     for (name, entry) in entries {

@@ -10,6 +10,7 @@ use crate::file::failed;
 use crate::stablehlo::Signature;
 use crate::{Buffer, Device, Executable};
 use header::Tensor;
+use miniserde::json::Value;
 use phlox_shape::{Array, ArrayShape, Error, ErrorKind, Result, ensure};
 use std::collections::BTreeMap;
 use std::fs;
@@ -81,18 +82,18 @@ impl Safetensors {
     fn index(path: &Path) -> Result<Self> {
         let text = fs::read(path).map_err(|error| failed("read", path, &error))?;
         let read = || {
-            let index: serde_json::Value = serde_json::from_slice(&text)
-                .map_err(|error| Error::invalid(format!("the index is malformed: {error}")))?;
-            let places = index["weight_map"].as_object();
-            let places = places.ok_or_else(|| Error::invalid("this is no index: it has no `weight_map`"))?;
+            let Some(Value::Object(places)) = header::object("index", &text)?.remove("weight_map") else {
+                return Err(Error::invalid("this is no index: it has no `weight_map`"));
+            };
             let (mut shards, mut tensors) = (BTreeMap::new(), BTreeMap::new());
-            for (name, file) in places {
+            for (name, file) in &places {
                 let is_below = |file: &&str| {
                     use std::path::Component::{CurDir, Normal};
                     Path::new(file).components().all(|part| matches!(part, Normal(_) | CurDir))
                 };
                 let outside = || Error::invalid(format!("{} is not in a file of this folder", quoted(name)));
-                let file = file.as_str().filter(is_below).ok_or_else(outside)?;
+                let file = if let Value::String(file) = file { Some(file.as_str()) } else { None };
+                let file = file.filter(is_below).ok_or_else(outside)?;
                 if !shards.contains_key(file) {
                     shards.insert(file, header::read(&path.with_file_name(file))?);
                 }
