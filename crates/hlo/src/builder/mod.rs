@@ -29,6 +29,7 @@ use region::Region;
 use smallvec::SmallVec;
 use std::{
     cell::{Cell, OnceCell, RefCell},
+    collections::BTreeMap,
     sync::Arc,
 };
 
@@ -66,6 +67,8 @@ pub struct Builder<'a> {
     places: Places,
     /// The loop bodies and branches that are being built, the innermost last.
     regions: RefCell<Vec<Region>>,
+    /// By scope. What does not depend on a region's argument may still be used after it.
+    ended: RefCell<BTreeMap<u32, Region>>,
     regions_opened: Cell<u32>,
 }
 
@@ -118,6 +121,7 @@ impl<'a> Builder<'a> {
             is_exact: true,
             places: Places::new(false),
             regions: RefCell::default(),
+            ended: RefCell::default(),
             regions_opened: Cell::new(0),
         }
     }
@@ -258,9 +262,10 @@ impl<'a> Builder<'a> {
     fn with_instruction<T>(&self, value: Value, read: impl FnOnce(Option<&Instruction>) -> T) -> T {
         let id = value.id;
         if value.scope != 0 {
-            let regions = self.regions.borrow();
-            let open = regions.iter().find(|open| open.scope == value.scope).map(|open| &open.computation);
-            return read(open.filter(|open| id.index() < open.len()).map(|open| &open[id]));
+            let (regions, ended) = (self.regions.borrow(), self.ended.borrow());
+            let region = regions.iter().find(|open| open.scope == value.scope).or(ended.get(&value.scope));
+            let computation = region.map(|region| &region.computation);
+            return read(computation.filter(|found| id.index() < found.len()).map(|found| &found[id]));
         }
         match self.base {
             Some(base) if id.index() < base.len() => read(Some(&base[id])),
@@ -270,11 +275,11 @@ impl<'a> Builder<'a> {
 
     fn take_computation(&self, root: Value) -> Computation {
         self.check_reach("the result", root).unwrap_or_else(|error| self.fail(error));
-        let mut computation = Computation::new(self.name);
+        let (root, mut computation) = (self.local(root), Computation::new(self.name));
         for instruction in self.instructions.take() {
             computation.push(instruction);
         }
-        computation.set_root(root.id);
+        computation.set_root(root);
         computation
     }
 
@@ -283,7 +288,10 @@ impl<'a> Builder<'a> {
     pub fn check_reach(&self, role: &str, value: Value) -> Result<()> {
         ensure!(std::ptr::addr_eq(self, value.builder), "{role} belongs to another computation");
         let is_open = value.scope == 0 || self.regions.borrow().iter().any(|open| open.scope == value.scope);
-        ensure!(is_open, "{role} belongs to a loop body or a branch that has ended; return it from there");
+        ensure!(
+            is_open || self.recipe(value).is_some(),
+            "{role} belongs to a loop body or a branch that has ended; return it from there"
+        );
         Ok(())
     }
 

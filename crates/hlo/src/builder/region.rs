@@ -6,11 +6,12 @@
 use super::{Builder, Value};
 use crate::{Computation, InstrId, Instruction, Op};
 use phlox_shape::Shape;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A value without its builder: its scope and its id.
 type Handle = (u32, InstrId);
 
+#[derive(Clone)]
 pub(super) struct Region {
     pub scope: u32,
     pub computation: Computation,
@@ -29,6 +30,14 @@ impl Builder<'_> {
         if value.scope == self.scope() {
             return value.id;
         }
+        if let Some(recipe) = self.recipe(value) {
+            let mut ids = BTreeMap::new();
+            for (id, instruction, outer) in recipe {
+                let again = || self.push(instruction.remapped(|operand| ids[&operand])).id;
+                ids.insert(id, outer.map_or_else(again, |outer| self.local(outer)));
+            }
+            return ids[&value.id];
+        }
         let (shape, handle, mut regions) = (value.shape(), value.order(), self.regions.borrow_mut());
         let Some(region) = regions.last_mut() else { return value.id };
         *region.stand_ins.entry(handle).or_insert_with(|| {
@@ -36,6 +45,32 @@ impl Builder<'_> {
             region.outer.insert(id, handle);
             id
         })
+    }
+
+    /// For a value of a region that has ended, the instructions that would make it again, each with the outer value
+    /// that it stands for. There are none if it needs the region's argument, or has an effect.
+    pub(super) fn recipe(&self, value: Value) -> Option<Vec<(InstrId, Instruction, Option<Value<'_>>)>> {
+        let ended = self.ended.borrow();
+        let region = ended.get(&value.scope).filter(|region| value.id.index() < region.computation.len())?;
+        let (mut pending, mut recipe) = (BTreeSet::from([value.id]), Vec::new());
+        while let Some(id) = pending.pop_last() {
+            let instruction = region.computation[id].clone();
+            let outer = region.outer.get(&id).map(|&(scope, id)| Value { builder: self, scope, id });
+            match outer {
+                Some(outer) => self.check_reach("", outer).ok()?,
+                None if matches!(instruction.op, Op::Parameter(_)) || instruction.op.has_side_effect() => {
+                    return None;
+                }
+                // An id is out of order only after an error.
+                None if instruction.operands.iter().chain(&instruction.control).any(|&it| it >= id) => {
+                    return None;
+                }
+                None => pending.extend(instruction.operands.iter().chain(&instruction.control)),
+            }
+            recipe.push((id, instruction, outer));
+        }
+        recipe.reverse();
+        Some(recipe)
     }
 
     /// Builds a region whose result `build` gives.
@@ -52,6 +87,7 @@ impl Builder<'_> {
         self.set_info(info);
         let mut region = self.regions.borrow_mut().pop().unwrap_or_else(empty);
         region.computation.set_root(root);
+        self.ended.borrow_mut().insert(scope, region.clone());
         region
     }
 
@@ -109,8 +145,8 @@ impl Value<'_> {
     #[doc(hidden)]
     pub fn definition(self) -> Option<(Instruction, Vec<Self>)> {
         let instruction = self.builder.with_instruction(self, |found| found.cloned())?;
-        let regions = self.builder.regions.borrow();
-        let region = regions.iter().find(|region| region.scope == self.scope);
+        let (regions, ended) = (self.builder.regions.borrow(), self.builder.ended.borrow());
+        let region = regions.iter().find(|region| region.scope == self.scope).or(ended.get(&self.scope));
         let operand = |id: &InstrId| {
             let (scope, id) =
                 region.and_then(|region| region.outer.get(id).copied()).unwrap_or((self.scope, *id));

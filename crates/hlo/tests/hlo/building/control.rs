@@ -46,6 +46,22 @@ fn a_parameter_asked_for_in_a_body_is_the_modules() {
 }
 
 #[test]
+fn what_a_body_makes_of_outer_values_outlives_it() {
+    gives("42", |b| {
+        let mut made = b.int(S32, 20);
+        b.for_loop(0, &[], |_, state| {
+            b.for_loop(2, &[], |_, state| {
+                made = made + 1;
+                state
+            });
+            made = made * 2;
+            state
+        });
+        made
+    });
+}
+
+#[test]
 fn mistakes_are_named() {
     fails("has ended", |b| {
         let mut inner = b.int(S64, 0);
