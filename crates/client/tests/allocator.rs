@@ -74,9 +74,8 @@ fn device_memory_is_initialised() -> Result<()> {
         for bytes in [1, 5000, 100_000] {
             let block = Memory::new(&options)?.allocate(Purpose::Temporary(bytes))?;
             // SAFETY: the block has this size, and is initialised.
-            assert!(
-                unsafe { std::slice::from_raw_parts(block.as_ptr(), bytes) }.iter().all(|&byte| byte == 0)
-            );
+            let contents = unsafe { std::slice::from_raw_parts(block.as_ptr(), bytes) };
+            assert!(contents.iter().all(|&byte| byte == 0));
         }
     }
     Ok(())

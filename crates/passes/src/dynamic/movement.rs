@@ -33,7 +33,7 @@ pub(super) fn concatenate<'b>(parts: &[Padded<'b>], dim: usize, bounds: &[usize]
         if k >= fixed {
             result = result.dynamic_update_slice(part.value, &starts);
         }
-        starts[dim] = starts[dim] + part.wide_size(dim);
+        starts[dim] += part.wide_size(dim);
     }
     result
 }

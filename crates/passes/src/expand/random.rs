@@ -35,7 +35,7 @@ fn threefry<'b>(key: Value<'b>, counter: Value<'b>) -> [Value<'b>; 2] {
     (a, b) = (a + low, b + high);
     for group in 1..=5 {
         for rotation in ROTATIONS[(group - 1) % 2] {
-            a = a + b;
+            a += b;
             b = (b << rotation | b >> (32 - rotation)) ^ a;
         }
         (a, b) = (a + keys[group % 3], b + (keys[(group + 1) % 3] + group));

@@ -133,7 +133,7 @@ pub fn zeta<'b>(s: Value<'b>, q: Value<'b>) -> Value<'b> {
     let (mut factor, mut tail) = (s / z * 0.5, z / (s - 1) + 0.5);
     for (i, &number) in BERNOULLI.iter().enumerate() {
         let k = 2 * i + 2;
-        tail = tail + factor * number;
+        tail += factor * number;
         factor = factor * (s + (k - 1)) * (s + k) * inverse_square / ((k + 1) * (k + 2));
     }
     let sum = power.eq(0).select(head, head + power * tail);

@@ -212,7 +212,7 @@ impl<'b> Generator<'_, 'b> {
             x = x.eq(x).select(x, forced(self.b, x.ty(), Scalar::Int(1)));
         }
         if !self.style.extreme && x.ty().real().is_float() && spans_zero(x.ty()) {
-            x = x + 0;
+            x += 0;
         }
         node.moved(x)
     }

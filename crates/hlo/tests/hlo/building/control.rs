@@ -51,10 +51,10 @@ fn what_a_body_makes_of_outer_values_outlives_it() {
         let mut made = b.int(S32, 20);
         b.for_loop(0, &[], |_, state| {
             b.for_loop(2, &[], |_, state| {
-                made = made + 1;
+                made += 1;
                 state
             });
-            made = made * 2;
+            made *= 2;
             state
         });
         made
