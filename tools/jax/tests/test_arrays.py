@@ -48,7 +48,9 @@ def keeps_each_batch(take, host):
     return all((np.asarray(batch) == i).all() for i, batch in enumerate(batches))
 
 
-@pytest.mark.parametrize("take", [jnp.array, jnp.asarray, jax.device_put, jax.jit(lambda x: x.astype(np.int32))])
+@pytest.mark.parametrize(
+    "take", [jnp.array, jnp.asarray, jax.device_put, jax.jit(lambda x: x.astype(np.int32))]
+)
 @pytest.mark.parametrize(
     ("dtype", "offset", "view"),
     [

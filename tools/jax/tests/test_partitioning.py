@@ -66,6 +66,16 @@ def test_a_share_may_use_collectives_and_choose_other_shardings():
         np.testing.assert_array_equal(places, [0, 1])
 
 
+def test_each_use_of_a_function_is_partitioned_for_its_own_shardings():
+    seen = []
+    inner = jax.jit(follows_its_operands(lambda x: x * 2, "i j -> i j", seen))
+    outer = jax.jit(lambda x: inner(x) + 1)
+    results = jax.jit(lambda x, y: (outer(x), outer(y)))(put(X, "a", "b"), put(X, "b", "a"))
+    assert [result.sharding.spec for result in results] == [P("a", "b"), P("b", "a")]
+    assert {specs[0] for specs in seen} == {P("a", "b"), P("b", "a")}
+    np.testing.assert_array_equal(results, [X * 2 + 1] * 2)
+
+
 def test_a_rules_exception_reaches_the_caller():
     def partition(mesh, operands, result):
         raise ValueError("on purpose")

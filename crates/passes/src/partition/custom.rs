@@ -5,6 +5,7 @@
 use super::analyse;
 use super::placement::Placement;
 use super::split::Split;
+use crate::admit::admit;
 use crate::rewrite::Replacement;
 use crate::{Options, thread};
 use phlox_hlo::{ComputationId, CustomCall, Info, InstrId, Instruction, Module, Op, Value};
@@ -49,12 +50,17 @@ pub fn replace_calls(
     is_custom: impl Fn(&str) -> bool,
     mut answer: impl FnMut(&Query) -> Result<Option<Share>>,
 ) -> Result<()> {
-    let mut places = module.canonical_order();
-    places.retain(|&(at, id)| matches!(&module[at][id].op, Op::CustomCall(call) if is_custom(&call.target)));
-    if places.is_empty() {
+    let is_one = |op: &Op| matches!(op, Op::CustomCall(call) if is_custom(&call.target));
+    if !module.ids().any(|at| module[at].iter().any(|(_, instruction)| is_one(&instruction.op))) {
         return Ok(());
     }
+    module.verify()?;
+    admit(module)?;
     let entry = module.entry_id();
+    unshare(module, is_one);
+    module.set_entry(entry);
+    let mut places = module.canonical_order();
+    places.retain(|&(at, id)| is_one(&module[at][id].op));
     for (queries, (at, id)) in thread::run(|| queries(module, &places))?.into_iter().zip(places) {
         let mut answers = queries.iter().filter_map(|query| Some((query, answer(query).transpose()?)));
         let body = match answers.next() {
@@ -68,11 +74,30 @@ pub fn replace_calls(
     Ok(())
 }
 
-/// The uses of each call. Inlining may copy one, and an unused one has none.
+/// Gives each caller its own copy of a computation that leads to such an op, since their shardings may differ.
+fn unshare(module: &mut Module, is_one: impl Fn(&Op) -> bool) {
+    let mut leads = vec![false; module.ids().len()];
+    for at in module.post_order() {
+        let reaches = |op: &Op| is_one(op) || op.called().any(|callee| leads[callee.index()]);
+        leads[at.index()] = module[at].iter().any(|(_, instruction)| reaches(&instruction.op));
+    }
+    let mut pending = vec![module.entry_id()];
+    while let Some(at) = pending.pop() {
+        let mut computation = std::mem::take(&mut module[at]);
+        for id in computation.ids() {
+            for callee in computation[id].op.called_mut().filter(|callee| leads[callee.index()]) {
+                *callee = module.push(module[*callee].clone());
+                pending.push(*callee);
+            }
+        }
+        module[at] = computation;
+    }
+}
+
+/// The uses of each call. Unrolling may copy one, and an unused one has none.
 fn queries(source: &Module, places: &[Place]) -> Result<Vec<Vec<Query>>> {
     // No target has this name, and its settings are the call's place in the list.
     const TAG: &str = "\0custom";
-    source.verify()?;
     let (mut tagged, mut calls) = (source.clone(), Vec::new());
     for (number, &(at, id)) in places.iter().enumerate() {
         if let Op::CustomCall(call) = &mut tagged[at][id].op {
