@@ -123,27 +123,29 @@ def test_a_jax_that_does_not_fit_matters_only_to_those_who_ask(script):
 
 def test_a_signal_ends_a_compilation(script):
     source = """
-        import os, signal, threading
-        from jax._src import compiler
+        import contextlib, os, pathlib, signal, threading, time
         def long(x):
             for i in range(1000):
                 x = jnp.cumsum(jnp.sin(x) * i)[::-1] @ jnp.full((33, 33), i + x[0])
             return x
-        def announce(*arguments, original=compiler.backend_compile_and_load):
-            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-            return original(*arguments)
         def is_compiling():
-            tasks = [f"/proc/self/task/{task}/comm" for task in os.listdir("/proc/self/task")]
-            return any(open(task).read().startswith("phlox-compile") for task in tasks)
+            for task in pathlib.Path("/proc/self/task").iterdir():
+                with contextlib.suppress(OSError):  # The thread has ended.
+                    if (task / "comm").read_text().startswith("phlox-compile"):
+                        return True
+            return False
+        def press_ctrl_c():
+            while not is_compiling():
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
         def interrupt(*_):
             raise KeyboardInterrupt(is_compiling())
         lowered = jax.jit(long).lower(np.ones(33))
         signal.signal(signal.SIGINT, interrupt)
-        original, compiler.backend_compile_and_load = compiler.backend_compile_and_load, announce
         try:
+            threading.Thread(target=press_ctrl_c).start()
             lowered.compile()
         except KeyboardInterrupt as error:
-            compiler.backend_compile_and_load = original
             print(error, jnp.arange(4).sum(), flush=True)
         os._exit(0)
     """
