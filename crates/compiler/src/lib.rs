@@ -74,6 +74,7 @@ fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> 
     });
     let mut passes = phlox_passes::Options::default();
     (passes.keep_denormals, passes.verify) = (options.keep_denormals, check);
+    passes.allocates = true;
     hooks.dump(Stage::Partitioned, || {
         let partitioned = phlox_passes::partition(source, &passes)?;
         let gathers: String = partitioned.gathers.iter().map(|line| format!("// {line}\n")).collect();

@@ -378,6 +378,10 @@ pub struct CustomCall {
 }
 
 impl CustomCall {
+    /// The target that takes nothing, and gives an array with any contents.
+    #[doc(hidden)]
+    pub const ALLOCATE: &str = "AllocateBuffer";
+
     /// A call of `target` with no settings.
     pub fn new(target: impl Into<String>) -> Self {
         Self { target: target.into(), ..Self::default() }

@@ -63,7 +63,8 @@
 //!
 //! No rewrite relies on an identity of real numbers. A power with a small constant exponent may become
 //! products and roots that are within 3 ULP. An op that changes nothing, such as `x * 1`, is removed even
-//! though it would have flushed a denormal.
+//! though it would have flushed a denormal. Adding an array that is zero outside a few updates may become those
+//! updates, which keeps a `-0` elsewhere, and adds updates that meet one by one.
 #![forbid(unsafe_code)]
 
 mod admit;
@@ -76,6 +77,7 @@ mod partition;
 mod range;
 mod rewrite;
 mod rules;
+mod sparse;
 mod sweep;
 #[doc(hidden)]
 pub mod thread;
@@ -100,6 +102,9 @@ pub struct Options {
     pub keep_denormals: bool,
     /// Verifies the module after every pass, and the normal form at the end. An error names the pass.
     pub verify: bool,
+    /// Starts an array that a loop overwrites as the custom call `AllocateBuffer`, which may give anything.
+    #[doc(hidden)]
+    pub allocates: bool,
 }
 
 /// Verifies `module`, and gives one that computes the same in the [normal form](crate#the-normal-form).
@@ -136,8 +141,9 @@ pub fn optimize(module: &Module, options: &Options) -> Result<Module> {
         module = Cow::Owned(sweep_after("control flow simplification", &module)?);
         rounds += 1;
     }
-    if rounds > 0 {
-        // The calls that a round leaves in a loop hide its counters from that round's sweep.
+    let allocated = options.allocates && rewrite(&mut module, Scope::Original, control::allocate)?;
+    // The calls that a round leaves in a loop hide its counters from that round's sweep.
+    if allocated || rounds > 0 {
         module = Cow::Owned(sweep_after("the last round", &module)?);
     }
     check("the last pass", &|| normal_form::check(&module))?;

@@ -9,14 +9,19 @@ pub(crate) struct Site<'a> {
     pub module: &'a Module,
     pub computation: &'a Computation,
     pub instruction: &'a Instruction,
-    id: InstrId,
+    pub id: InstrId,
     effects: &'a [bool],
     users: &'a OnceCell<Vec<Vec<InstrId>>>,
 }
 
-/// New computations, each after those that it calls. The last does the work of the instruction, and is
-/// given the listed values after the instruction's operands.
-pub(crate) struct Replacement(Vec<Computation>, Vec<InstrId>);
+pub(crate) struct Replacement {
+    /// Each comes after those that it calls, and the last does the work of the instruction.
+    computations: Vec<Computation>,
+    /// What that is given after the instruction's operands.
+    more: Vec<InstrId>,
+    /// Later instructions whose work it does too, each with the operand that it then equals.
+    absorbed: Vec<(InstrId, InstrId)>,
+}
 
 /// What a rule gives: nothing if it does not apply.
 pub(crate) type Rewrite = Option<Result<Replacement>>;
@@ -35,12 +40,16 @@ impl Replacement {
         builder.computation(name, |b| {
             build(b, &parameters.map(|shape| b.parameter(shape.clone())).collect::<Vec<_>>())
         });
-        Ok(Self(builder.take_patch()?.computations, Vec::new()))
+        Ok(Self { computations: builder.take_patch()?.computations, more: Vec::new(), absorbed: Vec::new() })
+    }
+
+    pub fn absorbing(self, absorbed: &[(InstrId, InstrId)]) -> Self {
+        Self { absorbed: absorbed.to_vec(), ..self }
     }
 
     /// Adds the computations to the module, and gives the last one.
     pub fn install(self, module: &mut Module) -> ComputationId {
-        let ids = self.0.into_iter().map(|computation| module.push(computation));
+        let ids = self.computations.into_iter().map(|computation| module.push(computation));
         ids.fold(ComputationId::new(0), |_, id| id)
     }
 }
@@ -60,7 +69,7 @@ impl Site<'_> {
         let Instruction { op, operands, info, .. } = self.instruction;
         let shapes = operands.iter().chain(more).map(|&id| &self.computation[id].shape);
         let built = Replacement::build(self.module, op.name(), info, shapes, build);
-        Some(built.map(|built| Replacement(built.0, more.to_vec())))
+        Some(built.map(|built| Replacement { more: more.to_vec(), ..built }))
     }
 
     pub fn operand(&self, k: usize) -> &Instruction {
@@ -71,15 +80,29 @@ impl Site<'_> {
         has_effect(op, self.effects)
     }
 
-    /// Which elements of the instruction's tuple are read, in a module that was swept.
-    pub fn used_elements(&self) -> Vec<bool> {
-        let mut used = vec![false; self.instruction.shape.as_tuple().map_or(0, <[_]>::len)];
-        for &user in &self.users.get_or_init(|| self.computation.users())[self.id.index()] {
+    pub fn users(&self, id: InstrId) -> &[InstrId] {
+        &self.users.get_or_init(|| self.computation.users())[id.index()]
+    }
+
+    /// The one instruction that uses a value, unless that is the result.
+    pub fn only_user(&self, id: InstrId) -> Option<InstrId> {
+        let &[user] = self.users(id) else { return None };
+        (id != self.computation.root()).then_some(user)
+    }
+
+    /// What reads each element of the instruction's tuple, in a module that was swept.
+    pub fn elements(&self) -> Vec<Option<InstrId>> {
+        let mut readers = vec![None; self.instruction.shape.as_tuple().map_or(0, <[_]>::len)];
+        for &user in self.users(self.id) {
             if let Op::GetTupleElement(index) = self.computation[user].op {
-                used[index] = true;
+                readers[index] = Some(user);
             }
         }
-        used
+        readers
+    }
+
+    pub fn used_elements(&self) -> Vec<bool> {
+        self.elements().iter().map(Option::is_some).collect()
     }
 }
 
@@ -126,7 +149,10 @@ pub(crate) fn rewrite(module: &mut Cow<Module>, scope: Scope, rule: fn(&Site) ->
             let Some(replacement) = rule(&site) else { continue };
             let replacement = replacement.map_err(|error| error.at(computation.describe(id)))?;
             let module = module.to_mut();
-            module[at][id].operands.extend_from_slice(&replacement.1);
+            module[at][id].operands.extend_from_slice(&replacement.more);
+            for &(later, operand) in &replacement.absorbed {
+                (module[at][later].op, module[at][later].operands) = (Op::Copy, [operand][..].into());
+            }
             module[at][id].op = Op::Call { body: replacement.install(module), composite: false };
             module.set_entry(entry);
             for new in (effects.len()..module.ids().len()).map(ComputationId::new) {

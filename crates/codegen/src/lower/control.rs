@@ -4,6 +4,7 @@ use super::pipeline::{CYCLES_PER_NS, buffer, rough_cycles};
 use super::{Lowering, number};
 use crate::emit::Placement;
 use crate::kir::{Access, Builder, Kind, Val};
+use crate::prepare::is_allocation;
 use phlox_buffers::{Action, Block, BufferId, Location};
 use phlox_executor::program::{Step, Work};
 use phlox_hlo::{Computation, Op};
@@ -38,6 +39,10 @@ pub(super) fn each_use(action: &Action, visit: &mut dyn FnMut(BufferId, bool)) {
         Action::Conditional { selector, .. } => visit(*selector, false),
     }
     action.blocks().into_iter().flat_map(|block| &block.actions).for_each(|inner| each_use(inner, visit));
+}
+
+fn allocates(computation: &Computation, action: &Action) -> bool {
+    matches!(action, Action::Run { instr, .. } if is_allocation(&computation[*instr].op))
 }
 
 /// One trip through a loop, with every branch taken.
@@ -90,7 +95,7 @@ impl<'a> Lowering<'a> {
                 } else if self.is_inline_control(inner) {
                     survey.steps += 1;
                     self.survey(inner, survey);
-                } else {
+                } else if !allocates(computation, inner) {
                     each_use(inner, &mut |id, _| {
                         survey.cycles += self.plan[id].bytes as f64 / 16.0;
                         survey.shared.push(id);
@@ -196,6 +201,7 @@ impl<'a> Lowering<'a> {
                     outcome = outcome.clone().and(self.inline_block(function, &branches[case]))
                 });
             }
+            _ if allocates(computation, action) => {}
             _ => {
                 b.callout(function.callouts.len());
                 let step = self.step(computation, action)?;

@@ -211,6 +211,9 @@ impl<'a> Lowering<'a> {
     ) -> Result<(Work, u64)> {
         let (operands, results) = (numbers(operands), numbers(results));
         let operand_shapes = || instruction.operands.iter().map(|&operand| &computation[operand].shape);
+        if crate::prepare::is_allocation(&instruction.op) {
+            return Ok((Work::Pipeline(program::Pipeline::default()), 0));
+        }
         let Op::Fusion(fusion) = &instruction.op else {
             let op = host_op(&instruction.op)
                 .ok_or_else(|| Error::internal(format!("{} has no step", instruction.op.name())))?;

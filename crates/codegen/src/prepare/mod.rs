@@ -9,7 +9,7 @@ mod reduction;
 mod scan;
 mod scatter;
 
-use phlox_hlo::{Builder, Computation, ComputationId, InstrId, Instruction, Module, Op, Value};
+use phlox_hlo::{Builder, Computation, ComputationId, CustomCall, InstrId, Instruction, Module, Op, Value};
 use phlox_kernels::SortKey;
 use phlox_shape::{ElementType, Result};
 
@@ -37,6 +37,11 @@ pub(crate) fn computes_tuple(instruction: &Instruction) -> bool {
     computes && instruction.shape.is_tuple()
 }
 
+/// Whether the op only sets memory aside, for a loop that writes all of it.
+pub(crate) fn is_allocation(op: &Op) -> bool {
+    matches!(op, Op::CustomCall(call) if call.target == CustomCall::ALLOCATE)
+}
+
 pub(crate) fn prepare(module: &mut Module) -> Result<()> {
     for id in executed(module) {
         let old = std::mem::take(&mut module[id]);
@@ -61,7 +66,8 @@ fn unshare_fills(new: &mut Computation, instruction: &mut Instruction) {
         _ => 0,
     };
     for operand in &mut instruction.operands[..updated] {
-        if matches!(&new[*operand].op, Op::Broadcast { dims } if dims.is_empty()) {
+        let op = &new[*operand].op;
+        if is_allocation(op) || matches!(op, Op::Broadcast { dims } if dims.is_empty()) {
             *operand = new.push(new[*operand].clone());
         }
     }

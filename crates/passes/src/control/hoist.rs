@@ -1,17 +1,12 @@
 //! Chooses the work that a loop's body can leave to the code before the loop.
 
 use super::{Loop, element};
-use crate::rewrite::{Rewrite, Site};
+use crate::rewrite::Site;
 use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Op, Value};
 use phlox_shape::Shape;
 
 /// A value this small is worth keeping, however little it is made from.
 const SMALL_BYTES: usize = 1024;
-
-/// The largest matrix of which a loop is given a transposed copy.
-const TURNED_BYTES: usize = 1 << 20;
-/// A product of more rows than this hardly notices how its other operand is laid out.
-const FEW_ROWS: usize = 32;
 
 pub(super) struct Invariants<'a> {
     body: &'a Computation,
@@ -103,33 +98,4 @@ impl Loop<'_> {
         });
         b.tuple(&b.op(Op::While { condition, body }, &[initial]).elements()[..count])
     }
-}
-
-/// Transposes once a matrix that a few rows are multiplied by the transpose of on each trip, as in the gradient
-/// of a recurrent network.
-pub(super) fn turn_matrices(site: &Site, view: &Loop, condition: ComputationId) -> Rewrite {
-    let matrix = |(id, instruction): (InstrId, &Instruction)| {
-        let (Op::Dot(dot), &[_, rhs]) = (&instruction.op, &instruction.operands[..]) else { return None };
-        let k = element(view.body, rhs).filter(|&k| view.is_invariant(k))?;
-        let (shape, result) = (view.body[rhs].shape.as_array().ok()?, instruction.shape.as_array().ok()?);
-        let (&[columns, _], [1], []) = (shape.dims(), &dot.rhs_contracting[..], &dot.rhs_batch[..]) else {
-            return None;
-        };
-        // One row is best summed along the matrix's rows, as it lies.
-        let few = (2..=FEW_ROWS.min(columns)).contains(&(result.elements() / columns.max(1)));
-        (few && (SMALL_BYTES..=TURNED_BYTES).contains(&shape.bytes())).then_some((id, k))
-    };
-    let products: Vec<_> = view.body.iter().filter_map(matrix).collect();
-    (!products.is_empty()).then_some(())?;
-    site.replace(|_, x| {
-        let turned: Vec<_> = products.iter().map(|&(_, k)| x[0].element(k).transpose(&[1, 0])).collect();
-        view.with_invariants(x[0], &turned, condition, &|id, mut copy, turned| {
-            if let (Ok(number), Op::Dot(dot)) =
-                (products.binary_search_by_key(&id, |product| product.0), &mut copy.op)
-            {
-                (dot.rhs_contracting[0], copy.operands[1]) = (0, turned[number].id());
-            }
-            turned[0].builder().push(copy)
-        })
-    })
 }

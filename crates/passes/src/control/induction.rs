@@ -1,12 +1,14 @@
 //! Finds a loop's counters, their ranges and the number of trips.
 
 use super::element;
-use crate::range::Range;
-use phlox_hlo::{BinaryOp, Computation, Direction, InstrId, Op};
+use crate::{range::Range, rewrite::Site};
+use phlox_hlo::{BinaryOp, Computation, Direction, InstrId, Op, UnaryOp};
 use phlox_shape::{Literal, Shape};
 
 /// How far into a conjunction a test of a counter is looked for.
 const MAX_CONJUNCTION_DEPTH: usize = 4;
+/// How many ops may lie between a counter and what is computed from it.
+const MAX_PROGRESSION_DEPTH: usize = 6;
 
 /// A loop whose state is a tuple that does not nest, and whose body ends in a `tuple`.
 pub(crate) struct Loop<'a> {
@@ -26,7 +28,30 @@ struct Guard {
     exact: bool,
 }
 
-pub(super) fn constant_range(computation: &Computation, id: InstrId) -> Option<Range> {
+/// An integer that is `first + step * trip` on each trip.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Progression {
+    pub first: i128,
+    pub step: i128,
+}
+
+impl Progression {
+    pub fn range(self, trips: i128) -> Option<Range> {
+        let last = self.first.checked_add(self.step.checked_mul(trips - 1)?)?;
+        Some(Range::new(self.first.min(last), self.first.max(last)))
+    }
+
+    fn times(self, factor: i128) -> Option<Self> {
+        Some(Self { first: self.first.checked_mul(factor)?, step: self.step.checked_mul(factor)? })
+    }
+}
+
+/// The range of each element of a loop's state before the first trip.
+pub(super) fn starts(site: &Site) -> Vec<Option<Range>> {
+    site.operand(0).operands.iter().map(|&id| constant_range(site.computation, id)).collect()
+}
+
+fn constant_range(computation: &Computation, id: InstrId) -> Option<Range> {
     match &computation[id].op {
         Op::Constant(Literal::Array(array)) if array.shape().rank() == 0 => Range::of_constant(array),
         _ => None,
@@ -42,6 +67,57 @@ impl<'a> Loop<'a> {
 
     pub(super) fn is_invariant(&self, k: usize) -> bool {
         element(self.body, self.next[k]) == Some(k)
+    }
+
+    /// The instruction of the body that reads each element of the state, unless the condition reads it too.
+    pub(super) fn private_elements(&self) -> Vec<Option<InstrId>> {
+        let mut found = vec![None; self.next.len()];
+        self.body.ids().for_each(|id| element(self.body, id).into_iter().for_each(|k| found[k] = Some(id)));
+        self.condition.ids().filter_map(|id| element(self.condition, id)).for_each(|k| found[k] = None);
+        found
+    }
+
+    /// The course of one integer in the body over `trips` trips, if it is even and never wraps.
+    pub(super) fn progression(
+        &self,
+        id: InstrId,
+        starts: &[Option<Range>],
+        trips: i128,
+    ) -> Option<Progression> {
+        self.progression_within(id, starts, trips, MAX_PROGRESSION_DEPTH)
+    }
+
+    fn progression_within(
+        &self,
+        id: InstrId,
+        starts: &[Option<Range>],
+        trips: i128,
+        depth: usize,
+    ) -> Option<Progression> {
+        let it = &self.body[id];
+        let shape =
+            it.shape.as_array().ok().filter(|shape| shape.elements() == 1 && shape.ty().is_integer())?;
+        let x = |k: usize| self.progression_within(it.operands[k], starts, trips, depth.checked_sub(1)?);
+        let sum =
+            |a: Progression, b: Progression| Progression { first: a.first + b.first, step: a.step + b.step };
+        let found = match it.op {
+            Op::Constant(_) => Progression { first: constant_range(self.body, id)?.only()?, step: 0 },
+            Op::GetTupleElement(_) => {
+                let k = element(self.body, id)?;
+                Progression {
+                    first: starts[k]?.only()?,
+                    step: if self.is_invariant(k) { 0 } else { self.step(k)? },
+                }
+            }
+            Op::Convert | Op::Reshape | Op::Broadcast { .. } => x(0)?,
+            Op::Unary(UnaryOp::Negate) => x(0)?.times(-1)?,
+            Op::Binary(BinaryOp::Add) => sum(x(0)?, x(1)?),
+            Op::Binary(BinaryOp::Subtract) => sum(x(0)?, x(1)?.times(-1)?),
+            Op::Binary(BinaryOp::Multiply) => x(0)?.times(x(1).filter(|factor| factor.step == 0)?.first)?,
+            _ => return None,
+        };
+        let step = if trips > 1 { found.step } else { 0 };
+        found.range(trips)?.within(Range::of_type(shape.ty())?).then_some(Progression { step, ..found })
     }
 
     /// What each trip adds to an element, if that is a constant integer.

@@ -1,11 +1,7 @@
 //! Unrolls short loops, and leaves the others carrying only what they need.
 
-use super::induction::constant_range;
-use super::{
-    Liveness, Loop, copy_constant,
-    hoist::{Invariants, turn_matrices},
-    is_constant, residuals,
-};
+use super::induction::starts;
+use super::{Liveness, Loop, copy_constant, hoist::Invariants, is_constant, order, residuals};
 use crate::graph::pick;
 use crate::rewrite::{Rewrite, Site};
 use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Op, Value};
@@ -21,13 +17,12 @@ pub(super) fn simplify(site: &Site, condition: ComputationId, body: ComputationI
         .or_else(|| trim(site, &view, condition))
         .or_else(|| residuals::stack_sources(site, &view, condition))
         .or_else(|| residuals::slice_sources(site, &view, condition))
-        .or_else(|| turn_matrices(site, &view, condition))
+        .or_else(|| order::reorder(site, &view, condition, body))
 }
 
 fn unroll(site: &Site, view: &Loop, body: ComputationId) -> Rewrite {
-    let starts: Vec<_> =
-        site.operand(0).operands.iter().map(|&id| constant_range(site.computation, id)).collect();
-    let trips = view.trips(&starts).filter(|_| Liveness::new(view.condition).effects(site).is_empty())?;
+    let trips =
+        view.trips(&starts(site)).filter(|_| Liveness::new(view.condition).effects(site).is_empty())?;
     let short = trips <= MAX_UNROLLED_TRIPS && trips * view.body.len() as i128 <= MAX_UNROLLED_INSTRUCTIONS;
     (trips <= 1 || short && view.body.ids().all(|id| fuses_freely(view.body, id))).then_some(())?;
     site.replace(|b, x| (0..trips).fold(x[0], |state, _| b.call(body, &[state])))

@@ -1,30 +1,46 @@
 //! Simplifies loops and conditionals, in a module that was swept.
 
+mod accumulate;
 mod branches;
 mod hoist;
 mod induction;
 mod loops;
+mod order;
 mod residuals;
+mod stacks;
 
 pub(crate) use induction::Loop;
+pub(crate) use stacks::allocate;
 
 use crate::rewrite::{Rewrite, Site};
 use phlox_hlo::{Builder, Computation, InstrId, Op, Value};
+use phlox_shape::{ArrayShape, ElementType};
+use std::sync::LazyLock;
 
 pub(crate) fn simplify(site: &Site) -> Rewrite {
     match &site.instruction.op {
-        Op::While { condition, body } => loops::simplify(site, *condition, *body),
-        Op::Conditional { branches } => branches::simplify(site, branches),
+        Op::While { condition, body } => {
+            accumulate::in_loop(site).or_else(|| loops::simplify(site, *condition, *body))
+        }
+        Op::Conditional { branches } => {
+            accumulate::in_branches(site, branches).or_else(|| branches::simplify(site, branches))
+        }
         _ => None,
     }
 }
 
 /// The number of the parameter's element that the instruction reads.
-fn element(computation: &Computation, id: InstrId) -> Option<usize> {
+pub(crate) fn element(computation: &Computation, id: InstrId) -> Option<usize> {
     match computation[id].op {
         Op::GetTupleElement(k) if computation[computation[id].operands[0]].op == Op::Parameter(0) => Some(k),
         _ => None,
     }
+}
+
+/// The shape of an array. Anything else counts as empty.
+fn shape(computation: &Computation, id: InstrId) -> &ArrayShape {
+    static NONE: LazyLock<ArrayShape> = LazyLock::new(|| ArrayShape::new(ElementType::Pred, [0]));
+    computation[id].shape.as_array().unwrap_or(&NONE)
 }
 
 /// Whether the value is a constant or an iota, or a view of one, and so costs nothing to make again.

@@ -3,11 +3,10 @@
 //! The gradient of a scan saves, say, both `s` and `s * (1 - s)` on each trip, for a second loop to read.
 //! [`stack_sources`] has the first loop save only `s`, and [`slice_sources`] has the second work out the rest.
 
-use super::induction::constant_range;
-use super::{Loop, element};
+use super::{Loop, element, induction::starts, shape, stacks::Stack};
 use crate::rewrite::{Rewrite, Site};
 use phlox_hlo::{BinaryOp::*, Computation, ComputationId, InstrId, Instruction, Op, UnaryOp, Value};
-use phlox_shape::{ArrayShape, Shape};
+use phlox_shape::Shape;
 use std::collections::BTreeMap;
 
 /// The longest chain of ops that is computed again.
@@ -96,62 +95,29 @@ struct Family {
     members: Vec<(usize, InstrId)>,
 }
 
-fn shape(computation: &Computation, id: InstrId) -> &ArrayShape {
-    static NONE: std::sync::LazyLock<ArrayShape> =
-        std::sync::LazyLock::new(|| ArrayShape::new(phlox_shape::ElementType::Pred, [0]));
-    computation[id].shape.as_array().unwrap_or(&NONE)
-}
-
-/// The instruction that reads each element of the state, unless the condition reads it too.
-fn private_elements(view: &Loop) -> Vec<Option<InstrId>> {
-    let mut found = vec![None; view.next.len()];
-    view.body.ids().for_each(|id| element(view.body, id).into_iter().for_each(|k| found[k] = Some(id)));
-    view.condition.ids().filter_map(|id| element(view.condition, id)).for_each(|k| found[k] = None);
-    found
-}
-
-fn trips(site: &Site, view: &Loop) -> Option<usize> {
-    let starts = site.operand(0).operands.iter().map(|&id| constant_range(site.computation, id));
-    view.trips(&starts.collect::<Vec<_>>())?.try_into().ok()
-}
-
 /// Of the values that a loop stacks trip by trip, stacks only the sources, and computes the rest afterwards.
 pub(super) fn stack_sources(site: &Site, view: &Loop, condition: ComputationId) -> Rewrite {
-    let (body, trips, elements) = (view.body, trips(site, view)?, private_elements(view));
-    let (users, starts) = (body.users(), &site.operand(0).operands);
-    let is_zero = |computation, id| constant_range(computation, id).and_then(|range| range.only()) == Some(0);
-    let counts = |id| {
-        let fits = shape(body, id).ty().integer_range().is_some_and(|(_, high)| high >= trips as i128);
-        fits && element(body, id)
-            .is_some_and(|k| view.step(k) == Some(1) && is_zero(site.computation, starts[k]))
-    };
-    let mut handed_on = vec![0; body.len()];
-    view.next.iter().for_each(|id| handed_on[id.index()] += 1);
-    // Each trip writes its own row, so in the end nothing is left of the initial value.
-    let stacked = |(k, &next): (usize, &InstrId)| {
-        let (Op::DynamicUpdateSlice, &[old, mut row, at, ..]) = (&body[next].op, &body[next].operands[..])
-        else {
-            return None;
-        };
-        let (whole, part) = (shape(body, old).dims(), shape(body, row).dims());
-        let is_stack = elements[k] == Some(old)
-            && (whole[0], part[0], &whole[1..]) == (trips, 1, &part[1..])
-            && counts(at)
-            && users[old.index()] == [next]
-            && (users[next.index()].len(), handed_on[next.index()]) == (1, 1);
-        while let (Op::Reshape | Op::Broadcast { .. }, &[x]) = (&body[row].op, &body[row].operands[..])
-            && shape(body, x).elements() == shape(body, row).elements()
+    let (body, starts) = (view.body, starts(site));
+    // Stacks that agree in this key have their elements in the same order.
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for Stack { k, mut part, dim, at } in view.stacks(&starts, view.trips(&starts)?) {
+        let (whole, size) = (shape(body, view.next[k]).dims(), shape(body, part).dims()[dim]);
+        while let (Op::Reshape | Op::Broadcast { .. }, &[x]) = (&body[part].op, &body[part].operands[..])
+            && shape(body, x).elements() == shape(body, part).elements()
         {
-            row = x;
+            part = x;
         }
-        is_stack.then_some((k, row))
-    };
+        alike
+            .entry((whole[..dim].iter().product::<usize>(), whole[dim], size, at))
+            .or_default()
+            .push((k, part));
+    }
     let is_known = |id: InstrId| {
         matches!(body[id].op, Op::Constant(_)) || element(body, id).is_some_and(|k| view.is_invariant(k))
     };
     let formulas = Formulas { computation: body, is_known: &is_known };
-    let families = formulas.families(view.next.iter().enumerate().filter_map(stacked));
-    (trips > 1 && !families.is_empty()).then_some(())?;
+    let families = Vec::from_iter(alike.into_values().flat_map(|parts| formulas.families(parts.into_iter())));
+    (!families.is_empty()).then_some(())?;
 
     let (mut new, mut next) = (body.clone(), view.next.to_vec());
     for &Family { source, heir, ref members } in &families {
@@ -183,7 +149,8 @@ pub(super) fn stack_sources(site: &Site, view: &Loop, condition: ComputationId) 
 
 /// Of the arrays that a loop only reads a slice at a time, carries only the sources.
 pub(super) fn slice_sources(site: &Site, view: &Loop, condition: ComputationId) -> Rewrite {
-    let (body, trips, elements) = (view.body, trips(site, view)?, private_elements(view));
+    let (body, elements) = (view.body, view.private_elements());
+    let trips: usize = view.trips(&starts(site))?.try_into().ok()?;
     let (users, starts, used) = (body.users(), &site.operand(0).operands, site.used_elements());
     let slice_of = |k: usize| {
         let whole = elements[k].filter(|_| view.is_invariant(k) && !used[k])?;

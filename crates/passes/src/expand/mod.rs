@@ -16,7 +16,7 @@ pub(crate) use pieces::skipping;
 
 use crate::normal_form::{is_flat, plain_binary};
 use crate::rewrite::{Rewrite, Site};
-use phlox_hlo::{Builder, Op, Value};
+use phlox_hlo::{Builder, CustomCall, Op, Value};
 use phlox_shape::{ElementType, Error};
 
 /// Expands the ops that never stay. This runs first, while the layouts are still there.
@@ -45,6 +45,8 @@ pub(crate) fn before_partitioning(site: &Site) -> Rewrite {
             let k = *shape.leaves()[0].as_array().ok()?.dims().last()?;
             site.replace(|b, x| b.op(Op::TopK { k, largest: true }, x))
         }
+        // No result may depend on what memory held before.
+        Op::CustomCall(call) if call.target == CustomCall::ALLOCATE => site.replace(|b, _| b.zeros(shape)),
         Op::CustomCall(call) => layout::custom_call(site, call),
         Op::AsyncStart { body, .. } => {
             let contexts = &shape.as_tuple().ok()?[2..];

@@ -183,3 +183,10 @@ impl Graph<'_> {
 pub(crate) fn pick(values: &[usize], places: &[usize]) -> Dims {
     places.iter().map(|&place| values[place]).collect()
 }
+
+/// The permutation that undoes this one.
+pub(crate) fn inverse(permutation: &[usize]) -> Dims {
+    let mut undone = Dims::from_slice(permutation);
+    permutation.iter().enumerate().for_each(|(to, &from)| undone[from] = to);
+    undone
+}

@@ -5,7 +5,7 @@
 mod make;
 mod view;
 
-pub(crate) use make::pick;
+pub(crate) use make::{inverse, pick};
 pub(crate) use view::Dims;
 
 use crate::normal_form::{is_empty, is_flat};

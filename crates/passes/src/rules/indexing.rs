@@ -1,7 +1,7 @@
 //! Reads and writes at computed places, when something is known about those places.
 
 use super::slice::run;
-use crate::graph::{Dims, Graph, pick};
+use crate::graph::{Dims, Graph, inverse, pick};
 use crate::range::Range;
 use phlox_hlo::{BinaryOp, Direction, IndexingDims, InstrId, Instruction, Op};
 use phlox_shape::{ElementType, Scalar};
@@ -37,6 +37,16 @@ pub(super) fn slice_of_broadcast(g: &mut Graph, it: &Instruction) -> Option<Inst
     let starts: Vec<_> = dims.iter().map(|&d| it.operands[1 + d]).collect();
     let smaller = g.dynamic_slice(source, &starts, &pick(sizes, &dims));
     Some(g.broadcast(smaller, sizes, &dims))
+}
+
+pub(super) fn slice_of_transpose(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
+    let (Op::DynamicSlice { sizes }, Op::Transpose { permutation }) = (&it.op, &g[it.operands[0]].op) else {
+        return None;
+    };
+    let (permutation, back) = (permutation.clone(), inverse(permutation));
+    let starts: Vec<_> = back.iter().map(|&d| it.operands[1 + d]).collect();
+    let slice = g.dynamic_slice(g.operand(it.operands[0], 0), &starts, &pick(sizes, &back));
+    Some(g.transpose(slice, &permutation))
 }
 
 /// What a scan over `arange` reads is its own counter.

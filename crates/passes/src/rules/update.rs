@@ -2,8 +2,9 @@
 
 use super::movement::places;
 use crate::graph::{Graph, pick};
-use phlox_hlo::{InstrId, Instruction, Op, Scatter, UnaryOp};
-use phlox_shape::ElementType;
+use crate::sparse::{Link, Sums};
+use phlox_hlo::{BinaryOp, InstrId, Instruction, Op, Scatter, UnaryOp};
+use phlox_shape::{ElementType, Scalar};
 
 /// How many updates in a row are searched for the array that they started from.
 const MAX_CHAIN: usize = 8;
@@ -24,6 +25,65 @@ pub(super) fn read_back(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
     let write = Some(&g[it.operands[0]]).filter(|write| write.op == Op::DynamicUpdateSlice)?;
     (write.operands[2..] == it.operands[1..] && g[write.operands[1]].shape == it.shape)
         .then(|| write.operands[1])
+}
+
+/// Transposes what is written, if the array that the updates start from needs no transposing.
+pub(super) fn transposed(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
+    let (Op::Transpose { permutation }, x) = (&it.op, it.operands[0]) else { return None };
+    let earlier = |&x: &InstrId| g.under(&Op::DynamicUpdateSlice, x);
+    let first = std::iter::successors(earlier(&x), earlier).take(MAX_CHAIN).last()?;
+    let Op::Transpose { permutation: inner } = &g[first].op else { return None };
+    pick(inner, permutation).is_sorted().then_some(())?;
+    let operands = g[x].operands.clone();
+    let [old, part] = [0, 1].map(|k| g.transpose(operands[k], permutation));
+    Some(g.dynamic_update_slice(old, part, &Vec::from_iter(permutation.iter().map(|&d| operands[2 + d]))))
+}
+
+/// Adds an array that is zero outside a few updates, by making those updates to the other operand. The gradient
+/// of each lookup is such an array.
+pub(super) fn add_sparse(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
+    let [a, b] = it.operands[..] else { return None };
+    let (x, sparse) = [(a, b), (b, a)].into_iter().find(|&(x, other)| {
+        // Padding costs nothing in a loop that runs anyway.
+        let pads = matches!(g[x].op, Op::GetTupleElement(_) | Op::DynamicUpdateSlice | Op::Scatter(_));
+        let is_sparse = |id| Sums::new(&g.output.module, g, pads).is_sparse(id);
+        let is_result = |id: InstrId| matches!(g[id].op, Op::GetTupleElement(_));
+        !is_result(other) && is_sparse(other) && !(is_result(x) && is_sparse(x))
+    })?;
+    Some(add_updates(g, x, sparse))
+}
+
+fn add_updates(g: &mut Graph, x: InstrId, sparse: InstrId) -> InstrId {
+    let (it, sums) = (g[sparse].clone(), Sums::new(&g.output.module, g, true));
+    let add_at = |g: &mut Graph, x, part, starts: &[InstrId]| {
+        let old = g.dynamic_slice(x, starts, &g.dims(part));
+        let new = g.binary(BinaryOp::Add, old, part);
+        g.dynamic_update_slice(x, new, starts)
+    };
+    match (sums.link(sparse), &it.op) {
+        (Some(Link::Zero), _) => x,
+        (Some(Link::Reshape), _) => {
+            let x = g.reshape(x, &g.dims(it.operands[0]));
+            let sum = add_updates(g, x, it.operands[0]);
+            g.reshape(sum, &g.dims(sparse))
+        }
+        (Some(Link::Sum), _) => it.operands.iter().fold(x, |x, &term| add_updates(g, x, term)),
+        (Some(Link::Scatter), _) => {
+            let x = add_updates(g, x, it.operands[0]);
+            g.with_operands(&it, &[x, it.operands[1], it.operands[2]])
+        }
+        (Some(Link::Window { added, .. }), _) => {
+            let x = add_updates(g, x, it.operands[0]);
+            add_at(g, x, added, &it.operands[2..])
+        }
+        (Some(Link::Pad), Op::Pad(dims)) => {
+            let start = |low: i64| g.filled(ElementType::S64, &[], Scalar::Int(low.into()));
+            let starts = Vec::from_iter(dims.iter().map(|dim| dim.low).map(start));
+            add_at(g, x, it.operands[0], &starts)
+        }
+        // The result of a loop or a conditional, which will take this sum in.
+        _ => g.binary(BinaryOp::Add, x, sparse),
+    }
 }
 
 /// `select(p, update(x), x)` reads and writes all of `x`. This selects what is written instead, which lets

@@ -4,6 +4,7 @@ mod control;
 mod dynamic;
 mod expansion;
 mod interface;
+mod loop_arrays;
 mod random_programs;
 mod simplification;
 

@@ -51,8 +51,8 @@ impl<'b> Generator<'_, 'b> {
             }));
         let results = match self.random.below(8) {
             0 | 1 => self.conditional(&state),
-            2 if self.random.one_in(2) => self.scan(&state)?,
-            2 => {
+            2 | 3 => self.scan(&state)?,
+            4 if self.random.one_in(2) => {
                 let body = self.b.computation("called", |c| {
                     let given = Vec::from_iter(state.iter().map(|node| c.parameter(node.value.shape())));
                     c.tuple(&self.nested(c, &[], &given, &state))
@@ -130,7 +130,11 @@ impl<'b> Generator<'_, 'b> {
 
     /// A scan along a short dimension of the first array, which carries the others.
     fn scan(&mut self, state: &[Node<'b>]) -> Option<Vec<Value<'b>>> {
-        let (b, mut dims) = (self.b, state[0].value.dims());
+        // Half of the time the array is transposed before and after, as under `vmap`.
+        let (rank, transposes) = (state[0].value.rank(), self.random.one_in(2));
+        let order = if transposes { self.random.permutation(rank) } else { Vec::from_iter(0..rank) };
+        let (b, input) = (self.b, state[0].value.transpose(&order));
+        let mut dims = input.dims();
         let dim = dims.iter().position(|&size| size <= 12)?;
         dims.remove(dim);
         let body = b.computation("step", |c| {
@@ -140,7 +144,11 @@ impl<'b> Generator<'_, 'b> {
         });
         let mut scan = Scan::new(body, dim, state.len() - 1);
         scan.reverse = self.random.one_in(2);
-        Some(b.op(Op::Scan(scan), &Vec::from_iter(state.iter().map(|node| node.value))).elements())
+        let operands = [input].into_iter().chain(state[1..].iter().map(|node| node.value));
+        let mut results = b.op(Op::Scan(scan), &Vec::from_iter(operands)).elements();
+        let back = (0..rank).filter_map(|dim| order.iter().position(|&other| other == dim));
+        results[0] = results[0].transpose(&Vec::from_iter(back));
+        Some(results)
     }
 
     /// Its step need not divide its range, and it may run up to the end of its type, or past it.

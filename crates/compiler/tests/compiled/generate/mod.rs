@@ -11,6 +11,7 @@ mod elementwise;
 mod indexing;
 mod movement;
 mod reduction;
+mod sparse;
 mod values;
 
 use crate::check::{Bound, Case};
@@ -86,6 +87,7 @@ impl<'b> Generator<'_, 'b> {
                 _ if product(&x.value.dims()) > 4 * self.style.budget => Some(self.sliced(x)),
                 0..10 => self.elementwise(x),
                 10..18 => self.movement(x),
+                18 if self.random.one_in(2) => self.add_sparse(x),
                 18..22 => self.indexing(x),
                 22..27 => self.reduction(x),
                 27..30 => self.contraction(x),
