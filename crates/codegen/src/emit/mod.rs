@@ -8,6 +8,7 @@ mod memory;
 mod movement;
 mod nest;
 mod reduce;
+mod scatter;
 mod schedule;
 mod sums;
 mod walk;

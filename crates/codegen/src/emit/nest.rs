@@ -1,15 +1,9 @@
 //! The loop nests of a stage: what they walk over, and where they store.
 
-use super::{
-    Emitter,
-    index::Index,
-    movement::{split_axes, strides},
-    reduce::results,
-    walk::State,
-};
+use super::{Emitter, index::Index, movement::strides, reduce::results, scatter::Windows};
 use crate::array;
 use crate::kir::Val;
-use phlox_hlo::{Computation, InstrId, Op, Scatter};
+use phlox_hlo::{Computation, InstrId, Op};
 
 /// How a stage writes its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,27 +34,11 @@ pub(crate) struct Stream {
 }
 
 impl Stage {
-    fn scatter(&self) -> Option<(&Scatter, &[InstrId])> {
-        self.body.iter().find_map(|(_, x)| match &x.op {
-            Op::Scatter(scatter) => Some((&**scatter, &x.operands[..])),
-            _ => None,
-        })
-    }
-
     /// The number of positions that each nest walks over.
     pub(super) fn nests(&self) -> Vec<usize> {
         let (root, shape) = (&self.body[self.body.root()], |id: InstrId| array(&self.body[id].shape));
-        match (self.form, self.scatter()) {
-            (_, Some((scatter, operands))) => {
-                vec![
-                    scatter
-                        .dims
-                        .window
-                        .iter()
-                        .map(|&dim| shape(operands[operands.len() - 1]).dims()[dim])
-                        .product(),
-                ]
-            }
+        match (self.form, Windows::of(&self.body)) {
+            (_, Some(windows)) => vec![windows.size],
             (Form::Update, _) => vec![shape(root.operands[1]).elements()],
             (Form::Parts, _) => root.operands.iter().map(|&part| shape(part).elements()).collect(),
             _ => vec![array(&root.shape).elements()],
@@ -74,9 +52,7 @@ impl Stage {
 
     /// About how much memory it reads and writes. An operand counts for no more elements than are walked over.
     pub fn bytes(&self) -> usize {
-        let walked = self.scatter().map_or(self.extent(), |(_, operands)| {
-            array(&self.body[operands[operands.len() - 1]].shape).elements()
-        });
+        let walked = Windows::of(&self.body).map_or(self.extent(), |windows| windows.count * windows.size);
         let reduced =
             self.body.iter().filter(|(_, x)| matches!(x.op, Op::Reduce { .. } | Op::ReduceWindow { .. }));
         let most =
@@ -92,11 +68,7 @@ impl Stage {
 
     /// The end of the kernel's range.
     pub fn extent(&self) -> usize {
-        let Some((Scatter { dims, .. }, operands)) = self.scatter() else { return self.nests().iter().sum() };
-        // A scatter applies its updates in order, but those of different batches never meet.
-        let (first, indices) =
-            (usize::from(dims.index_vector == 0), array(&self.body[operands[operands.len() / 2]].shape));
-        if dims.indices_batching.contains(&first) { indices.dims()[first] } else { 1 }
+        Windows::of(&self.body).map_or_else(|| self.nests().iter().sum(), |windows| windows.extent())
     }
 }
 
@@ -109,14 +81,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
         outputs: &[Val<'b>],
         mut range: Option<(Val<'b>, Val<'b>)>,
     ) {
-        if let Some((scatter, operands)) = stage.scatter() {
-            return self.scatter(
-                scatter,
-                operands,
-                size,
-                outputs,
-                range.map(|range| (range, stage.extent())),
-            );
+        if let Some(windows) = Windows::of(self.body) {
+            return self.scatter(&windows, outputs, range);
         }
         let (root, results) = (&self.body[self.body.root()], results(self.body));
         let whole = array(&root.shape);
@@ -162,54 +128,5 @@ impl<'a, 'b> Emitter<'a, 'b> {
             Some(range) => self.walk_range(size, self.schedule.tiling, range, visit),
             None => drop(self.walk(size, self.schedule.tiling, Default::default(), visit)),
         }
-    }
-
-    fn scatter(
-        &mut self,
-        scatter: &Scatter,
-        operands: &[InstrId],
-        size: usize,
-        outputs: &[Val<'b>],
-        batches: Option<((Val<'b>, Val<'b>), usize)>,
-    ) {
-        let (b, numbers, count) = (self.b, &scatter.dims, outputs.len());
-        let (targets, indices, updates) = (&operands[..count], operands[count], &operands[count + 1..]);
-        let (target, update) = (self.shape(targets[0]), self.shape(updates[0]));
-        let [batch, window] = split_axes(update, &numbers.window);
-        let (mut extents, mut steps) = (vec![1; target.rank()], Vec::new());
-        for (&size, dim) in window.0.iter().zip(numbers.operand_window(target.rank())) {
-            extents[dim] = size;
-            steps.push(strides(target)[dim]);
-        }
-        let batch_dims = Vec::from_iter(0..batch.0.len());
-        let apply = &mut |e: &mut Self, number: Index, state| {
-            let (start, valid) =
-                e.window_start(numbers, (target, &extents), indices, (&batch.0, &batch_dims), &number);
-            let source = e.view(&number, &batch.0, &batch.1);
-            let mut visit = |e: &mut Self, first: Index, lanes, state| {
-                let at = e.indices.run(first, lanes);
-                let from = source.clone() + e.view(&at, &window.0, &window.1);
-                let (from, to) = (e.indices.recombine(from), start.clone() + e.view(&at, &window.0, &steps));
-                let mut args =
-                    Vec::from_iter((0..count).map(|i| e.reload(outputs[i], e.shape(targets[i]), &to)));
-                args.extend(updates.iter().map(|&update| e.element(update, &from)));
-                for (i, value) in e.call(scatter.combiner, &args).into_iter().enumerate() {
-                    e.store(outputs[i], e.shape(targets[i]), &to, value);
-                }
-                state
-            };
-            b.when(valid, || drop(e.walk(size, e.schedule.tiling, Default::default(), &mut visit)));
-            state
-        };
-        let windows = update.elements() / size;
-        let Some((range, batches)) = batches else {
-            return drop(self.count_to(windows, false, State::new(), apply));
-        };
-        b.repeat(range, batches, |batch| {
-            let first = self.indices.variable(batch, batches - 1, 1) * (windows / batches) as i64;
-            self.count_to(windows / batches, false, State::new(), &mut |e, number, state| {
-                apply(e, first.clone() + number, state)
-            });
-        });
     }
 }

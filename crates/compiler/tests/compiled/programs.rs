@@ -451,3 +451,22 @@ fn computed_indices_of_single_elements_are_not_stored() {
     exact(&["f32", "f64"], entry);
     assert_eq!(arena_bytes(entry), 0);
 }
+
+#[test]
+fn scatters_of_many_windows() {
+    // Blocks with and without a tail, updates that are staged and that are not, and a target that threads share.
+    for (types, count, width) in
+        [(ASSORTED, 300, 1), (INEXACT, 128, 3), (&["f32"][..], 77, 20), (&["f64"][..], 2100, 64)]
+    {
+        exact(
+            types,
+            &format!(
+                "
+            x = T[6,{width}] parameter(0) at = s64[{count},1] parameter(1) u = T[{count},{width}] parameter(2)
+            v = T[{count},{width}] add(u, u)
+            ROOT r = T[6,{width}] scatter(x, at, v), update_window_dims={{1}}, inserted_window_dims={{0}},
+              scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=subtract"
+            ),
+        );
+    }
+}
