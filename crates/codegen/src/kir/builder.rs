@@ -4,7 +4,8 @@
 
 use super::{Access, Block, Carried, For, Function, Inst, Kind, Type, Val, Value, fold};
 use crate::Target;
-use rustc_hash::FxHashMap;
+use phlox_shape::SharedBytes;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
 
 const VOID: Type = Type { kind: Kind::Bool, lanes: 1 };
@@ -25,6 +26,9 @@ struct State {
     /// Names the contents of memory that `load` sees, and the depth that such loads may rise to.
     epoch: (u32, usize),
     epochs: u32,
+    /// The arrays whose contents are known, and those that nothing writes.
+    contents: FxHashMap<Value, SharedBytes>,
+    unchanging: FxHashSet<Value>,
 }
 
 impl State {
@@ -41,6 +45,17 @@ impl State {
     fn is_visible(&self, value: Value) -> bool {
         let (block, depth) = self.homes[value.index()];
         self.open.get(depth) == Some(&block)
+    }
+
+    /// What a load gives, if that is known. Only lanes outside an array are ever masked.
+    fn known(&self, kind: Kind, access: &Access) -> Option<Box<[u64]>> {
+        let (bytes, places) = (self.contents.get(&access.base)?, self.function.places(access)?);
+        let element = |lane| {
+            let place = places.get(lane).and_then(|&place| usize::try_from(place).ok());
+            let element = place.and_then(|place| bytes.chunks_exact(kind.bytes()).nth(place));
+            element.unwrap_or_default().iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+        };
+        Some((0..access.count.next_power_of_two()).map(element).collect())
     }
 
     fn share(&mut self, inst: Inst, ty: Type, floor: usize) -> Value {
@@ -88,6 +103,7 @@ impl Builder {
         let id = match fold::simplify(&state.function, &inst, ty) {
             Some(fold::Folded::Same(value)) => value,
             Some(fold::Folded::Const(bits)) => state.share(Inst::Const(bits & ty.kind.mask()), ty, 0),
+            Some(fold::Folded::Lanes(lanes)) => state.share(Inst::Lanes(lanes), ty, 0),
             None => state.share(inst, ty, 0),
         };
         Val { b: self, id, ty }
@@ -147,10 +163,25 @@ impl Builder {
         state.epoch = (state.epochs, state.open.len() - 1);
     }
 
+    /// Declares that an array never changes, so that no fence holds back its loads.
+    pub fn set_unchanging(&self, array: Val) {
+        self.state.borrow_mut().unchanging.insert(array.id);
+    }
+
+    /// Declares what an array holds, so that loads from known places become constants.
+    pub fn set_contents(&self, array: Val, bytes: SharedBytes) {
+        self.state.borrow_mut().contents.insert(array.id, bytes);
+    }
+
     /// Loads from memory that has not been written since the last fence.
     pub fn load(&self, kind: Kind, access: Access) -> Val<'_> {
+        let ty = Type { kind, lanes: access.count.next_power_of_two() };
+        let known = self.state.borrow().known(kind, &access);
+        if let Some(lanes) = known {
+            return self.pure(Inst::Lanes(lanes), ty);
+        }
         let state = &mut *self.state.borrow_mut();
-        let (ty, (epoch, floor)) = (Type { kind, lanes: access.count.next_power_of_two() }, state.epoch);
+        let (epoch, floor) = if state.unchanging.contains(&access.base) { (0, 0) } else { state.epoch };
         Val { b: self, id: state.share(Inst::Load(access, epoch), ty, floor), ty }
     }
 

@@ -5,67 +5,101 @@ use super::{Binary, Cast, Compare, Function, Inst, Type, Value};
 pub(super) enum Folded {
     Same(Value),
     Const(u64),
+    Lanes(Box<[u64]>),
 }
 
 pub(super) fn simplify(function: &Function, inst: &Inst, ty: Type) -> Option<Folded> {
+    identity(function, inst, ty).or_else(|| {
+        let operands = inst.operands();
+        operands.iter().all(|&x| matches!(function.inst(x), Inst::Const(_) | Inst::Lanes(_))).then_some(())?;
+        let lane = |lane| evaluate(function, inst, ty, lane).map(|bits| bits & ty.kind.mask());
+        let first = lane(0)?;
+        if (1..ty.lanes).all(|other| lane(other) == Some(first)) {
+            return Some(Folded::Const(first));
+        }
+        (0..ty.lanes).map(lane).collect::<Option<_>>().map(Folded::Lanes)
+    })
+}
+
+fn identity(function: &Function, inst: &Inst, ty: Type) -> Option<Folded> {
     let constant = |value| match function.inst(value) {
         &Inst::Const(bits) => Some(bits),
         _ => None,
     };
-    let signed = |value, bits: u64| {
-        let unused = 64 - function.ty(value).kind.bits();
-        (bits << unused) as i64 >> unused
-    };
-    let is_int = |value| !function.ty(value).kind.is_float();
-    match *inst {
-        Inst::Lanes(ref lanes) if lanes.iter().all(|&bits| bits == lanes[0]) => Some(Folded::Const(lanes[0])),
-        Inst::Splat(a) | Inst::Extract(a, _) => constant(a).map(Folded::Const),
-        Inst::Select(_, a, b) if a == b => Some(Folded::Same(a)),
-        Inst::Select(condition, a, b) => {
-            constant(condition).map(|bits| Folded::Same(if bits == 0 { b } else { a }))
-        }
-        Inst::Cast(_, a) if function.ty(a) == ty => Some(Folded::Same(a)),
+    Some(Folded::Same(match *inst {
+        Inst::Select(_, a, b) if a == b => a,
+        Inst::Select(condition, a, b) => [b, a][constant(condition)? as usize],
+        Inst::Cast(_, a) if function.ty(a) == ty => a,
         Inst::Cast(Cast::Bits, a) => match *function.inst(a) {
-            Inst::Cast(Cast::Bits, source) if function.ty(source) == ty => Some(Folded::Same(source)),
-            _ => constant(a).map(Folded::Const),
+            Inst::Cast(Cast::Bits, source) if function.ty(source) == ty => source,
+            _ => return None,
         },
-        Inst::Cast(cast @ (Cast::Signed | Cast::Unsigned), a) if is_int(a) && !ty.kind.is_float() => {
-            constant(a)
-                .map(|bits| Folded::Const(if cast == Cast::Signed { signed(a, bits) as u64 } else { bits }))
+        Inst::Extract(a, _) => return constant(a).map(Folded::Const),
+        Inst::Binary(op, a, b) if !ty.kind.is_float() => {
+            use Binary::*;
+            match (op, constant(a), constant(b)) {
+                (Add | Sub | Or | Xor | Shl | LogicalShr | ArithmeticShr, _, Some(0)) => a,
+                (Mul | UnsignedDiv, _, Some(1)) => a,
+                (Add | Or | Xor, Some(0), _) => b,
+                (And | Mul, Some(0), _) | (And | Mul, _, Some(0)) => return Some(Folded::Const(0)),
+                (And, Some(x), _) if x == ty.kind.mask() => b,
+                (And, _, Some(y)) if y == ty.kind.mask() => a,
+                _ => return None,
+            }
         }
-        Inst::Compare(compare, a, b) if is_int(a) => {
-            let (x, y) = (constant(a)?, constant(b)?);
-            Some(Folded::Const(u64::from(match compare {
+        _ => return None,
+    }))
+}
+
+/// One lane of an instruction whose operands are constants.
+fn evaluate(function: &Function, inst: &Inst, ty: Type, lane: usize) -> Option<u64> {
+    let at = |value, lane: usize| match function.inst(value) {
+        &Inst::Const(bits) => Some(bits),
+        Inst::Lanes(lanes) => lanes.get(lane).copied(),
+        _ => None,
+    };
+    let integer = |value| {
+        let (kind, bits) = (function.ty(value).kind, at(value, lane)?);
+        (!kind.is_float()).then_some((bits, (bits << (64 - kind.bits())) as i64 >> (64 - kind.bits())))
+    };
+    match *inst {
+        Inst::Lanes(ref lanes) => Some(lanes[lane]),
+        Inst::Splat(a) | Inst::Cast(Cast::Bits, a) => at(a, lane),
+        Inst::Extract(a, from) => at(a, at(from, 0)? as usize),
+        Inst::Shuffle(a, b, ref lanes) => {
+            let (from, count) = (lanes[lane] as usize, function.ty(a).lanes);
+            at(if from < count { a } else { b }, from % count)
+        }
+        Inst::Select(condition, a, b) => at(if at(condition, lane)? == 0 { b } else { a }, lane),
+        Inst::Cast(Cast::Signed, a) if !ty.kind.is_float() => Some(integer(a)?.1 as u64),
+        Inst::Cast(Cast::Unsigned, a) if !ty.kind.is_float() => Some(integer(a)?.0),
+        Inst::Compare(compare, a, b) => {
+            let ((x, signed_x), (y, signed_y)) = (integer(a)?, integer(b)?);
+            Some(u64::from(match compare {
                 Compare::Eq => x == y,
                 Compare::Ne => x != y,
-                Compare::Lt => signed(a, x) < signed(b, y),
-                Compare::Le => signed(a, x) <= signed(b, y),
+                Compare::Lt => signed_x < signed_y,
+                Compare::Le => signed_x <= signed_y,
                 Compare::UnsignedLt => x < y,
                 Compare::UnsignedLe => x <= y,
-            })))
+            }))
         }
-        Inst::Binary(op, a, b) if is_int(a) => {
-            use Binary::*;
-            let ones = ty.kind.mask();
-            Some(match (op, constant(a), constant(b)) {
-                (Add, Some(x), Some(y)) => Folded::Const(x.wrapping_add(y)),
-                (Sub, Some(x), Some(y)) => Folded::Const(x.wrapping_sub(y)),
-                (Mul, Some(x), Some(y)) => Folded::Const(x.wrapping_mul(y)),
-                (And, Some(x), Some(y)) => Folded::Const(x & y),
-                (Or, Some(x), Some(y)) => Folded::Const(x | y),
-                (Xor, Some(x), Some(y)) => Folded::Const(x ^ y),
-                (UnsignedDiv, Some(x), Some(y)) => Folded::Const(x.checked_div(y)?),
-                (UnsignedMin, Some(x), Some(y)) => Folded::Const(x.min(y)),
-                (Min, Some(x), Some(y)) => Folded::Const(signed(a, x).min(signed(b, y)) as u64),
-                (Max, Some(x), Some(y)) => Folded::Const(signed(a, x).max(signed(b, y)) as u64),
-                (Add | Sub | Or | Xor | Shl | LogicalShr | ArithmeticShr, _, Some(0)) => Folded::Same(a),
-                (Mul | UnsignedDiv, _, Some(1)) => Folded::Same(a),
-                (Add | Or | Xor, Some(0), _) => Folded::Same(b),
-                (And | Mul, Some(0), _) | (And | Mul, _, Some(0)) => Folded::Const(0),
-                (And, Some(x), _) if x == ones => Folded::Same(b),
-                (And, _, Some(y)) if y == ones => Folded::Same(a),
-                _ => return None,
-            })
+        Inst::Binary(op, a, b) => {
+            let ((x, signed_x), (y, signed_y)) = (integer(a)?, integer(b)?);
+            match op {
+                Binary::Add => Some(x.wrapping_add(y)),
+                Binary::Sub => Some(x.wrapping_sub(y)),
+                Binary::Mul => Some(x.wrapping_mul(y)),
+                Binary::And => Some(x & y),
+                Binary::Or => Some(x | y),
+                Binary::Xor => Some(x ^ y),
+                Binary::UnsignedDiv => x.checked_div(y),
+                Binary::UnsignedRem => x.checked_rem(y),
+                Binary::UnsignedMin => Some(x.min(y)),
+                Binary::Min => Some(signed_x.min(signed_y) as u64),
+                Binary::Max => Some(signed_x.max(signed_y) as u64),
+                _ => None,
+            }
         }
         _ => None,
     }

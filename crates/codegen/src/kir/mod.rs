@@ -7,12 +7,13 @@ mod builder;
 mod cost;
 mod fold;
 mod print;
+mod registers;
 mod val;
 
 pub(crate) use builder::Builder;
 pub(crate) use val::Val;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 /// The type of one lane. Integers have no sign; their operations do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -299,6 +300,21 @@ impl Function {
         self.status
     }
 
+    /// Each lane of a constant integer, taken as signed.
+    fn integers(&self, value: Value) -> Option<Vec<i64>> {
+        let Type { kind, lanes } = self.ty(value);
+        let signed = |bits: u64| (bits << (64 - kind.bits())) as i64 >> (64 - kind.bits());
+        Some(self.inst(value).constant_lanes(lanes)?.into_iter().map(signed).collect())
+    }
+
+    /// The element that each lane of an access is, if that is known.
+    fn places(&self, access: &Access) -> Option<Vec<i64>> {
+        let &Inst::Const(first) = self.inst(access.index) else { return None };
+        let offsets =
+            access.offsets.map_or(Some((0..access.count as i64).collect()), |id| self.integers(id))?;
+        Some(offsets[..access.count].iter().map(|offset| offset.wrapping_add(first as i64)).collect())
+    }
+
     /// For each value, whether it has an effect or feeds one.
     pub fn live(&self) -> Vec<bool> {
         let mut live = vec![false; self.size()];
@@ -314,6 +330,15 @@ impl Function {
 }
 
 impl Inst {
+    /// The bits in each of so many lanes, if this is a constant.
+    fn constant_lanes(&self, lanes: usize) -> Option<Vec<u64>> {
+        match self {
+            Self::Const(bits) => Some(vec![*bits; lanes]),
+            Self::Lanes(bits) => Some(bits.to_vec()),
+            _ => None,
+        }
+    }
+
     /// Whether the instruction is run for its effect, and gives no value.
     fn is_statement(&self) -> bool {
         matches!(
@@ -326,6 +351,43 @@ impl Inst {
                 | Self::While(..)
                 | Self::Callout(_)
         )
+    }
+
+    /// Every value that the instruction names, a loop's parameters included.
+    fn values_mut(&mut self) -> SmallVec<[&mut Value; 6]> {
+        fn parts(a: &mut Access) -> impl Iterator<Item = &mut Value> {
+            [&mut a.base, &mut a.index].into_iter().chain(&mut a.offsets).chain(&mut a.mask)
+        }
+        match self {
+            Self::Const(_) | Self::Lanes(_) | Self::Buffer(_) | Self::RangeStart | Self::RangeEnd => {
+                SmallVec::new()
+            }
+            Self::Slot(_) | Self::Param | Self::Callout(_) => SmallVec::new(),
+            Self::Unary(_, a)
+            | Self::Cast(_, a)
+            | Self::Splat(a)
+            | Self::Switch(a, _)
+            | Self::While(_, a, _) => smallvec![a],
+            Self::Binary(_, a, b)
+            | Self::Compare(_, a, b)
+            | Self::Shuffle(a, b, _)
+            | Self::Extract(a, b)
+            | Self::Prefetch(a, b)
+            | Self::Copy(a, b, _) => smallvec![a, b],
+            Self::Fma(a, b, c) | Self::Select(a, b, c) => smallvec![a, b, c],
+            Self::Math { args, rarely, .. } => {
+                args.iter_mut().chain(rarely.iter_mut().flat_map(|(a, b)| [a, b])).collect()
+            }
+            Self::Load(access, _) => parts(access).collect(),
+            Self::Store(access, value) => parts(access).chain([value]).collect(),
+            Self::For(f) => {
+                let carried = f
+                    .carried
+                    .iter_mut()
+                    .flat_map(|c| [&mut c.init, &mut c.current, &mut c.next, &mut c.result]);
+                [&mut f.start, &mut f.end, &mut f.counter].into_iter().chain(carried).collect()
+            }
+        }
     }
 
     fn operands(&self) -> SmallVec<[Value; 4]> {

@@ -18,6 +18,8 @@ const DISPATCH_CYCLES: f64 = 40.0;
 const INLINE_CYCLES: f64 = 30000.0;
 /// The most instructions in one function.
 const MAX_SIZE: usize = 3000;
+/// In a longer one, values from before the loop would only wait on the stack.
+const HOISTING_SIZE: usize = 600;
 /// The largest array that is kept in the function's own frame, and the most bytes of them.
 const SLOT_BYTES: usize = 512;
 const FRAME_BYTES: usize = 32 << 10;
@@ -132,22 +134,37 @@ impl<'a> Lowering<'a> {
         let (mut frame, mut written_back) = (0, Vec::new());
         for (position, (&id, &(count, written))) in uses.iter().enumerate() {
             let (memory, bytes) = (b.buffer(position), self.plan[id].bytes);
-            if bytes > SLOT_BYTES || frame + bytes > FRAME_BYTES || survey.shared.binary_search(&id).is_ok() {
+            if let Location::Constant { computation, instr, leaf } = self.plan[id].location
+                && let Op::Constant(literal) = &self.fused.module[computation][instr].op
+            {
+                b.set_contents(memory, literal.leaves()[leaf].as_array()?.shared_bytes());
+            }
+            if !written && survey.size <= HOISTING_SIZE {
+                b.set_unchanging(memory);
+            }
+            if !written
+                || bytes > SLOT_BYTES
+                || frame + bytes > FRAME_BYTES
+                || survey.shared.binary_search(&id).is_ok()
+            {
                 function.homes.insert(id, memory);
                 continue;
             }
             let slot = b.slot(bytes);
             frame += bytes.next_multiple_of(64);
             function.homes.insert(id, slot);
-            if count < self.uses[id.index()] || matches!(self.plan[id].location, Location::Constant { .. }) {
+            if count < self.uses[id.index()] {
                 b.copy(slot, memory, bytes);
-                written_back.extend(written.then_some((memory, slot, bytes)));
+                written_back.push((memory, slot, bytes));
             }
         }
         self.inline(&mut function, computation, action)?;
         written_back.into_iter().for_each(|(memory, slot, bytes)| b.copy(memory, slot, bytes));
         let Function { callouts, cost_ns, .. } = function;
-        let (kernel, buffers) = (self.add_kernel(b.finish()), uses.keys().copied().map(number).collect());
+        let (kernel, buffers) = (
+            self.add_kernel(b.finish().with_registers(self.target)),
+            uses.keys().copied().map(number).collect(),
+        );
         Ok((Work::Compiled { kernel, buffers, callouts }, cost_ns))
     }
 
