@@ -9,6 +9,7 @@ pub mod exchange;
 mod launch;
 mod loaded;
 mod loader;
+mod nest;
 mod pool;
 #[doc(hidden)]
 pub mod program;

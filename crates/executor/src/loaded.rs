@@ -1,6 +1,7 @@
 //! A program made ready to run: its code mapped, its library calls planned, its blocks scheduled.
 
 use crate::loader::{Code, Constant};
+use crate::nest::{Nest, Span};
 use crate::program::{self, Buffer, BufferId, Host, HostOp, KernelId, Pipeline, Program, Work};
 use crate::schedule::Graph;
 use phlox_kernels::{Call, FloatMode, Isa, Plan};
@@ -62,11 +63,14 @@ pub(crate) enum Task {
         buffers: Vec<BufferId>,
         callouts: Vec<Step>,
     },
+    Nest(Box<Nest>),
     Host(usize),
 }
 
 struct Preparation<'a> {
     program: &'a Program,
+    /// The buffers that the current block names.
+    buffers: &'a [Buffer],
     hosts: Vec<Host>,
     host_origins: Vec<Option<u32>>,
     steps: usize,
@@ -87,16 +91,17 @@ fn kind(work: &Work) -> &'static str {
         Work::While { .. } => "while",
         Work::Conditional { .. } => "conditional",
         Work::Compiled { .. } => "compiled loop",
+        Work::Nest(_) => "nest",
         Work::Host(_) => "host",
     }
 }
 
-impl Preparation<'_> {
-    fn steps(&mut self, steps: &[program::Step]) -> Result<Vec<Step>> {
+impl<'a> Preparation<'a> {
+    fn steps(&mut self, steps: &'a [program::Step]) -> Result<Vec<Step>> {
         steps.iter().map(|step| self.step(step)).collect()
     }
 
-    fn block(&mut self, block: &program::Block) -> Result<Block> {
+    fn block(&mut self, block: &'a program::Block) -> Result<Block> {
         let hosts = self.hosts.len();
         let steps = self.steps(&block.steps)?;
         // A host op may block, which the pool's threads must never do.
@@ -105,7 +110,18 @@ impl Preparation<'_> {
         Ok(Block { steps, graph })
     }
 
-    fn step(&mut self, step: &program::Step) -> Result<Step> {
+    fn nest(&mut self, nest: &'a program::Nest) -> Result<Nest> {
+        let (buffers, mut scratch, mut spans) = (self.buffers, self.thread_scratch, Vec::new());
+        for span in &nest.spans {
+            (self.buffers, self.thread_scratch) = (&span.buffers, 0);
+            spans.push(Span::new(span, self.block(&span.block)?));
+            scratch = scratch.max(self.thread_scratch + if nest.shared.is_none() { span.bytes } else { 0 });
+        }
+        (self.buffers, self.thread_scratch) = (buffers, scratch);
+        Ok(Nest { spans, stretches: nest.stretches, shared: nest.shared })
+    }
+
+    fn step(&mut self, step: &'a program::Step) -> Result<Step> {
         let number = self.steps;
         self.steps += 1;
         let task = match &step.work {
@@ -119,7 +135,7 @@ impl Preparation<'_> {
             Work::Library(library) => {
                 let plan = Plan::new(&library.call, self.program.isa)?;
                 if plan.shared_scratch()
-                    > library.scratch.map_or(0, |id| self.program.buffers[id as usize].bytes)
+                    > library.scratch.map_or(0, |id| self.buffers[id as usize].bytes)
                 {
                     return Err(Error::new(
                         ErrorKind::FailedPrecondition,
@@ -144,6 +160,7 @@ impl Preparation<'_> {
             Work::Compiled { kernel, buffers, callouts } => {
                 Task::Compiled { kernel: *kernel, buffers: buffers.clone(), callouts: self.steps(callouts)? }
             }
+            Work::Nest(nest) => Task::Nest(Box::new(self.nest(nest)?)),
             Work::Host(host) => {
                 self.hosts.push((**host).clone());
                 self.host_origins.push(step.origin);
@@ -176,7 +193,7 @@ impl Loaded {
         }
         let _mode = FloatMode::enter(program.keep_denormals);
         let mut preparation =
-            Preparation { program, hosts: Vec::new(), host_origins: Vec::new(), steps: 0, thread_scratch: 0 };
+            Preparation { program, buffers: &program.buffers, hosts: Vec::new(), host_origins: Vec::new(), steps: 0, thread_scratch: 0 };
         let entry = preparation.block(&program.entry)?;
         Ok(Self {
             code: Code::load(&program.objects, program.kernels)?,

@@ -155,8 +155,66 @@ pub enum Work {
         /// The steps that it asks the executor to run, by number.
         callouts: Vec<Step>,
     },
+    /// A loop over the tiles of one axis.
+    Nest(Box<Nest>),
     /// Something that the surroundings of the run must do.
     Host(Box<Host>),
+}
+
+/// A loop over tiles. Each runs a small program of its own on its parts of the nest's arrays.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Nest {
+    /// The tiles, in order.
+    pub spans: Vec<Span>,
+    /// The tiles form this many nearly equal stretches. Each runs in order, and carries its own sums.
+    pub stretches: usize,
+    /// The memory that every tile uses, if they must take turns. Otherwise each uses its thread's scratch.
+    pub shared: Option<BufferId>,
+}
+
+/// Neighbouring tiles that run the same steps.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Span {
+    /// How many.
+    pub tiles: usize,
+    /// The steps of one tile. None is a host's.
+    pub block: Block,
+    /// The arrays that those steps name. The parameters and results are the ports, and the arena is the tile's memory.
+    pub buffers: Vec<Buffer>,
+    /// The size of a tile's memory.
+    pub bytes: usize,
+    /// What a tile reads.
+    pub parameters: Vec<Port>,
+    /// What it writes.
+    pub results: Vec<Port>,
+}
+
+/// Where a tile's part of an array is. All distances are in bytes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Port {
+    /// The array, in the numbering of the nest's own block.
+    pub buffer: BufferId,
+    /// The start of the part for the span's first tile, in the first stretch.
+    pub offset: usize,
+    /// The distance from one tile to the next.
+    pub tile_step: usize,
+    /// The distance from one stretch to the next.
+    pub stretch_step: usize,
+    /// Its rows, if the part is not contiguous.
+    pub rows: Option<Rows>,
+}
+
+/// A part that is copied to or from the tile's memory.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Rows {
+    /// The number of rows.
+    pub count: usize,
+    /// The size of each.
+    pub bytes: usize,
+    /// Their distance in the array.
+    pub step: usize,
+    /// Where they are in the tile's memory, one after another.
+    pub place: usize,
 }
 
 /// Kernels that run one after another on each block of rows, while the block is in cache.

@@ -1,7 +1,8 @@
 //! One run of a program: what each kind of step does.
 
 use crate::loaded::{Block, Loaded, Step, Task};
-use crate::program::{Arg, BufferId, KernelId, Library, Location, Pipeline, Product, Stage};
+use crate::nest::Tiles;
+use crate::program::{Arg, Buffer, BufferId, KernelId, Library, Location, Pipeline, Product, Stage};
 use crate::schedule::{SPLIT_NS, WAKE_NS};
 use crate::scratch::with_scratch;
 use crate::{HostCall, Launch, Timing};
@@ -35,15 +36,20 @@ extern "C" fn callout(context: &Context, number: u32) -> i32 {
     context.run.is_stopping().into()
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Run<'a> {
     pub loaded: &'a Loaded,
     pub launch: &'a Launch<'a>,
     /// Whether the run is long enough to wake other threads for.
     pub wakes: bool,
-    /// Each buffer's address. Only a loop changes any, and only those that are its own.
-    table: &'a [AtomicPtr<u8>],
+    /// The buffers that the steps name: the program's, or those of one tile.
+    pub buffers: &'a [Buffer],
+    /// Each one's address. Only a loop changes any, and only those that are its own.
+    pub table: &'a [AtomicPtr<u8>],
+    /// The innermost parallel nest that this is a tile of.
+    pub within: Option<&'a Tiles<'a>>,
     stop: &'a AtomicBool,
-    failure: OnceLock<Error>,
+    failure: &'a OnceLock<Error>,
 }
 
 // SAFETY: the only fields that are not `Sync` are the launch's addresses. The program's dependencies order
@@ -58,35 +64,50 @@ impl Loaded {
     /// program's shapes say and aligned for its elements, and the arena must be 64-aligned and hold
     /// [`Loaded::arena_bytes`]. Until this returns, nothing else may write the arguments or touch the rest.
     pub unsafe fn run(&self, launch: &Launch) -> Result<()> {
-        let mut table: SmallVec<[_; 64]> = SmallVec::with_capacity(self.buffers.len());
-        for buffer in &self.buffers {
-            let address = match buffer.location {
-                Location::Parameter(leaf) => launch.arguments.get(leaf).map(|address| address.cast_mut()),
-                Location::Result(leaf) => launch.results.get(leaf).copied(),
-                Location::Constant(number) => {
-                    self.constants.get(number).map(|bytes| bytes.as_ptr().cast_mut())
-                }
-                Location::Arena(offset) => Some(launch.arena.wrapping_add(offset)),
-            };
-            table.push(AtomicPtr::new(
-                address.ok_or_else(|| Error::invalid(format!("the launch lacks {:?}", buffer.location)))?,
-            ));
-        }
+        let table = self.table(&self.buffers, launch.arguments, launch.results, launch.arena)?;
+        let failure = OnceLock::new();
         let (never, wakes) = (AtomicBool::new(false), self.cost_ns() >= WAKE_NS);
         let run = Run {
             loaded: self,
             launch,
             wakes,
+            buffers: &self.buffers,
             table: &table,
+            within: None,
             stop: launch.stop.unwrap_or(&never),
-            failure: OnceLock::new(),
+            failure: &failure,
         };
         let _mode = FloatMode::enter(self.keep_denormals);
         let _driving = self.exchanges.then(|| launch.pool.drive());
         run.guarded(|| run.block(&self.entry));
         let stopped =
             run.is_stopping().then(|| Error::new(ErrorKind::Cancelled, "the execution was cancelled"));
-        run.failure.into_inner().or(stopped).map_or(Ok(()), Err)
+        failure.get().cloned().or(stopped).map_or(Ok(()), Err)
+    }
+
+    /// The address of each buffer.
+    pub(crate) fn table(
+        &self,
+        buffers: &[Buffer],
+        arguments: &[*const u8],
+        results: &[*mut u8],
+        arena: *mut u8,
+    ) -> Result<SmallVec<[AtomicPtr<u8>; 64]>> {
+        let mut table = SmallVec::with_capacity(buffers.len());
+        for buffer in buffers {
+            let address = match buffer.location {
+                Location::Parameter(leaf) => arguments.get(leaf).map(|address| address.cast_mut()),
+                Location::Result(leaf) => results.get(leaf).copied(),
+                Location::Constant(number) => {
+                    self.constants.get(number).map(|bytes| bytes.as_ptr().cast_mut())
+                }
+                Location::Arena(offset) => Some(arena.wrapping_add(offset)),
+            };
+            table.push(AtomicPtr::new(
+                address.ok_or_else(|| Error::invalid(format!("the launch lacks {:?}", buffer.location)))?,
+            ));
+        }
+        Ok(table)
     }
 }
 
@@ -112,7 +133,7 @@ struct Threads<'a> {
 
 impl Parallel for Threads<'_> {
     fn threads(&self) -> usize {
-        self.run.launch.pool.threads()
+        self.run.threads()
     }
 
     fn run(&self, tasks: usize, task: &(dyn Fn(usize, *mut u8) + Sync)) {
@@ -125,14 +146,19 @@ impl Parallel for Threads<'_> {
 impl Run<'_> {
     /// A number that no other current run has.
     pub fn id(&self) -> usize {
-        std::ptr::from_ref(self).addr()
+        std::ptr::from_ref(self.failure).addr()
+    }
+
+    /// How many threads may share a step. A tile keeps to one while others have yet to start.
+    pub fn threads(&self) -> usize {
+        if self.within.is_some_and(Tiles::are_waiting) { 1 } else { self.launch.pool.threads() }
     }
 
     pub fn is_stopping(&self) -> bool {
         self.stop.load(Relaxed)
     }
 
-    fn fail(&self, error: Error) {
+    pub fn fail(&self, error: Error) {
         self.failure.get_or_init(|| error);
         self.stop.store(true, Relaxed);
     }
@@ -158,7 +184,7 @@ impl Run<'_> {
         worked
     }
 
-    fn address(&self, id: BufferId) -> *mut u8 {
+    pub fn address(&self, id: BufferId) -> *mut u8 {
         self.table[id as usize].load(Relaxed)
     }
 
@@ -183,7 +209,7 @@ impl Run<'_> {
         let address = self.address(id);
         // SAFETY: the buffer has this size, and the step that wrote it has finished.
         unsafe {
-            if self.loaded.buffers[id as usize].bytes == 1 {
+            if self.buffers[id as usize].bytes == 1 {
                 address.read().into()
             } else {
                 address.cast::<i32>().read_unaligned()
@@ -191,9 +217,9 @@ impl Run<'_> {
         }
     }
 
-    fn block(&self, block: &Block) {
+    pub fn block(&self, block: &Block) {
         match &block.graph {
-            Some(graph) if self.wakes && self.launch.pool.threads() > 1 => {
+            Some(graph) if self.wakes && self.threads() > 1 => {
                 self.side_by_side(&block.steps, graph)
             }
             _ => block.steps.iter().take_while(|_| !self.is_stopping()).for_each(|step| self.step(step)),
@@ -211,7 +237,7 @@ impl Run<'_> {
                 }
                 Task::Conditional { selector, branches } => {
                     let (value, is_pred) =
-                        (self.scalar(*selector), self.loaded.buffers[*selector as usize].bytes == 1);
+                        (self.scalar(*selector), self.buffers[*selector as usize].bytes == 1);
                     self.block(
                         &branches[if is_pred {
                             usize::from(value == 0)
@@ -223,6 +249,7 @@ impl Run<'_> {
                 Task::Compiled { kernel, buffers, callouts } => {
                     self.call(*kernel, &self.addresses(buffers), (0, 0), callouts);
                 }
+                Task::Nest(nest) => self.nest(step, nest),
                 &Task::Host(number) => {
                     let op = &self.loaded.hosts[number];
                     let call = HostCall {
@@ -250,7 +277,7 @@ impl Run<'_> {
         if step.cost_ns < SPLIT_NS {
             return self.rows(pipeline, plans, 0, pipeline.rows);
         }
-        let (units, threads) = (pipeline.rows.div_ceil(pipeline.grain), self.launch.pool.threads() as u64);
+        let (units, threads) = (pipeline.rows.div_ceil(pipeline.grain), self.threads() as u64);
         let each = (step.cost_ns / SPLIT_NS / threads).clamp(1, PIECES_PER_THREAD);
         let pieces = units
             .min((each * threads).min(2 * step.cost_ns / SPLIT_NS).max(step.cost_ns / LONGEST_PIECE_NS)
@@ -319,7 +346,7 @@ impl Run<'_> {
     }
 
     fn copy(&self, step: &Step, from: BufferId, to: BufferId) {
-        let bytes = self.loaded.buffers[from as usize].bytes;
+        let bytes = self.buffers[from as usize].bytes;
         self.for_each(step, bytes.div_ceil(COPY_PIECE_BYTES), &|piece| {
             let start = piece * COPY_PIECE_BYTES;
             // SAFETY: the two buffers have this size and do not overlap.

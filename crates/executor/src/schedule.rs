@@ -66,7 +66,18 @@ impl Run<'_> {
     /// Each thread starts on its own stretch, so that from one step to the next it mostly gets the data that
     /// is in its cache. Then it takes what the others have left.
     pub fn for_each(&self, step: &Step, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-        let (pool, stretches) = (self.launch.pool, tasks.min(self.launch.pool.threads()));
+        self.for_each_until(step, tasks, task, &|| true)
+    }
+
+    /// As [`Self::for_each`], for long tasks that share their own steps: this thread helps them until `done`.
+    pub fn for_each_until(
+        &self,
+        step: &Step,
+        tasks: usize,
+        task: &(dyn Fn(usize) + Sync),
+        done: &dyn Fn() -> bool,
+    ) {
+        let (pool, stretches) = (self.launch.pool, tasks.min(self.threads()));
         if stretches < 2 || !self.wakes && !pool.is_awake() {
             return (0..tasks).for_each(task);
         }
@@ -93,6 +104,14 @@ impl Run<'_> {
         };
         pool.share(&Offer { help: &help, pieces_of: self.id() }, || {
             work(pool.thread());
+            let mut backoff = Backoff::default();
+            while !done() {
+                if pool.help_run(self.id()) {
+                    backoff = Backoff::default();
+                } else {
+                    backoff.wait();
+                }
+            }
         });
     }
 
