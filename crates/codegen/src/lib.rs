@@ -11,6 +11,7 @@ pub mod kir;
 mod library;
 mod lower;
 mod math;
+mod nest;
 mod prepare;
 mod target;
 mod view;
@@ -19,8 +20,20 @@ pub use fuse::Fused;
 pub use lower::lower;
 pub use target::Target;
 
+use phlox_kernels::Machine;
 use phlox_shape::{ArrayShape, ElementType, Shape};
 use std::sync::LazyLock;
+
+/// What decides a module's steps.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The processor.
+    pub machine: Machine,
+    /// How the module was optimised, which is how its tiles are.
+    pub passes: phlox_passes::Options,
+    /// Stops planning nests after this many decisions, to find the one that causes a fault.
+    pub most_nests: Option<usize>,
+}
 
 /// An array's shape. The arrays of a tuple that an op computes all have the same dimensions, so the first
 /// stands for them; anything else counts as empty.

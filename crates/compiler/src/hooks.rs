@@ -13,6 +13,8 @@ pub enum Stage {
     Optimised,
     /// HLO in which each `fusion` is one step.
     Fused,
+    /// The steps as a tree of loops over tiles.
+    Nests,
     /// Why fusion stopped where it did.
     Refusals,
     /// The fused graph, in Graphviz's DOT.
@@ -35,6 +37,7 @@ impl Stage {
         Self::Partitioned,
         Self::Optimised,
         Self::Fused,
+        Self::Nests,
         Self::Refusals,
         Self::Graph,
         Self::Buffers,
@@ -50,6 +53,7 @@ impl Stage {
             Self::Partitioned => "partitioned",
             Self::Optimised => "optimised",
             Self::Fused => "fused",
+            Self::Nests => "nests",
             Self::Refusals => "refusals",
             Self::Graph => "dot",
             Self::Buffers => "buffers",

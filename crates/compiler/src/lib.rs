@@ -32,7 +32,7 @@ use phlox_codegen::Fused;
 use phlox_executor::program::Program;
 use phlox_hlo::Module;
 use phlox_llvm::{Level, Machine, Output};
-use phlox_shape::{Error, Result};
+use phlox_shape::Result;
 
 /// How to compile.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +46,11 @@ pub struct Options {
     pub threads: usize,
     /// Verifies the module after each pass, and checks the buffer plan. Debug builds always do.
     pub check: bool,
+    /// Changes to what is detected of the CPU, such as `l2=512K,l3=16M`. They affect speed, memory and the order
+    /// of sums. The sizes are `l1`, `l2` and `l3`, and `step_ns` is the time that starting a step takes.
+    pub machine: String,
+    /// Stops planning loop nests after this many decisions, to find the one that causes a fault.
+    pub most_nests: Option<usize>,
 }
 
 /// The compiler's result.
@@ -89,14 +94,18 @@ fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> 
     })?;
     hooks.dump(Stage::Optimised, || Ok(optimised.to_string()))?;
 
-    let fused = hooks.run("fuse", || Fused::new(optimised, isa))?;
+    let mut planned = phlox_kernels::Machine::detect().with(&options.machine)?;
+    planned.isa = isa;
+    let planning = phlox_codegen::Options { machine: planned, passes, most_nests: options.most_nests };
+    let fused = hooks.run("fuse", || Fused::new(optimised, &planning))?;
     hooks.dump(Stage::Fused, || Ok(fused.module().to_string()))?;
+    hooks.dump(Stage::Nests, || Ok(fused.nests()))?;
     hooks.dump(Stage::Refusals, || Ok(fused.explain()))?;
     hooks.dump(Stage::Graph, || Ok(dot::graph(fused.module())))?;
     let plan = hooks.run("assign buffers", || phlox_buffers::assign(fused.module()))?;
     hooks.dump(Stage::Buffers, || Ok(plan.to_string()))?;
     if check {
-        fused.module().verify().map_err(|error| Error::internal(format!("after fusion: {error}")))?;
+        fused.check()?;
         phlox_buffers::check(fused.module(), &plan)?;
     }
 

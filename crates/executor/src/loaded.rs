@@ -41,28 +41,12 @@ pub(crate) struct Step {
 
 /// [`Work`], with everything looked up.
 pub(crate) enum Task {
-    /// With the plan of each of its products.
-    Pipeline(Pipeline, Vec<Plan>),
+    Pipeline(Pipeline),
     Library(Box<(program::Library, Plan)>),
-    Copy {
-        from: BufferId,
-        to: BufferId,
-    },
-    While {
-        condition: Block,
-        predicate: BufferId,
-        body: Block,
-        swaps: Vec<(BufferId, BufferId)>,
-    },
-    Conditional {
-        selector: BufferId,
-        branches: Vec<Block>,
-    },
-    Compiled {
-        kernel: KernelId,
-        buffers: Vec<BufferId>,
-        callouts: Vec<Step>,
-    },
+    Copy { from: BufferId, to: BufferId },
+    While { condition: Block, predicate: BufferId, body: Block, swaps: Vec<(BufferId, BufferId)> },
+    Conditional { selector: BufferId, branches: Vec<Block> },
+    Compiled { kernel: KernelId, buffers: Vec<BufferId>, callouts: Vec<Step> },
     Nest(Box<Nest>),
     Host(usize),
 }
@@ -79,7 +63,6 @@ struct Preparation<'a> {
 
 fn kind(work: &Work) -> &'static str {
     match work {
-        Work::Pipeline(pipeline) if !pipeline.products.is_empty() => "gemm pipeline",
         Work::Pipeline(pipeline) if pipeline.stages.len() > 1 => "pipeline",
         Work::Pipeline(_) => "kernel",
         Work::Library(library) => match library.call {
@@ -126,17 +109,12 @@ impl<'a> Preparation<'a> {
         self.steps += 1;
         let task = match &step.work {
             Work::Pipeline(pipeline) => {
-                let plan = |x: &program::Product| Plan::new(&Call::Gemm(x.block.clone()), self.program.isa);
-                let plans = pipeline.products.iter().map(plan).collect::<Result<Vec<_>>>()?;
-                let packing = plans.iter().map(Plan::scratch_alone).max().unwrap_or(0);
-                self.thread_scratch = self.thread_scratch.max(pipeline.scratch_bytes + packing);
-                Task::Pipeline(pipeline.clone(), plans)
+                self.thread_scratch = self.thread_scratch.max(pipeline.scratch_bytes);
+                Task::Pipeline(pipeline.clone())
             }
             Work::Library(library) => {
                 let plan = Plan::new(&library.call, self.program.isa)?;
-                if plan.shared_scratch()
-                    > library.scratch.map_or(0, |id| self.buffers[id as usize].bytes)
-                {
+                if plan.shared_scratch() > library.scratch.map_or(0, |id| self.buffers[id as usize].bytes) {
                     return Err(Error::new(
                         ErrorKind::FailedPrecondition,
                         "the program was compiled for another kind of CPU",
@@ -192,8 +170,14 @@ impl Loaded {
             ));
         }
         let _mode = FloatMode::enter(program.keep_denormals);
-        let mut preparation =
-            Preparation { program, buffers: &program.buffers, hosts: Vec::new(), host_origins: Vec::new(), steps: 0, thread_scratch: 0 };
+        let mut preparation = Preparation {
+            program,
+            buffers: &program.buffers,
+            hosts: Vec::new(),
+            host_origins: Vec::new(),
+            steps: 0,
+            thread_scratch: 0,
+        };
         let entry = preparation.block(&program.entry)?;
         Ok(Self {
             code: Code::load(&program.objects, program.kernels)?,

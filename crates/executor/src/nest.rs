@@ -82,7 +82,8 @@ impl Run<'_> {
             self.address(port.buffer).wrapping_add(offset)
         };
         let seen = |port: &Port| port.rows.map_or_else(|| part(port), |rows| memory.wrapping_add(rows.place));
-        let arguments: SmallVec<[_; 16]> = span.parameters.iter().map(|port| seen(port).cast_const()).collect();
+        let arguments: SmallVec<[_; 16]> =
+            span.parameters.iter().map(|port| seen(port).cast_const()).collect();
         let results: SmallVec<[_; 8]> = span.results.iter().map(seen).collect();
         let table = match self.loaded.table(&span.buffers, &arguments, &results, memory) {
             Ok(table) => table,

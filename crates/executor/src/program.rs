@@ -1,7 +1,7 @@
 //! A compiled program, as plain data. The compiler writes these types and the executor reads them; they
 //! are internal to Phlox, and may change in any release.
 
-use phlox_kernels::{Call, Gemm, GemmAxis, Isa};
+use phlox_kernels::{Call, Isa};
 use phlox_shape::{Shape, SharedBytes};
 use serde::{Deserialize, Serialize};
 
@@ -228,8 +228,6 @@ pub struct Pipeline {
     pub block: usize,
     /// The kernels.
     pub stages: Vec<Stage>,
-    /// Matrix products that run among them, in order. With any, `block` is 1. An epilogue has none.
-    pub products: Vec<Product>,
     /// The per-thread scratch that the windows are in, which must be 64-aligned.
     pub scratch_bytes: usize,
 }
@@ -243,19 +241,6 @@ pub struct Stage {
     pub scale: usize,
     /// The function's buffers.
     pub args: Vec<Arg>,
-}
-
-/// A matrix product that a pipeline computes one block at a time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Product {
-    /// How many of the stages run before it.
-    pub place: usize,
-    /// The product of the first block.
-    pub block: Gemm,
-    /// The axes that a block's number counts through, innermost first.
-    pub outer: Vec<GemmAxis>,
-    /// Its `a`, `b` and `c`.
-    pub args: [Arg; 3],
 }
 
 /// One buffer of a stage.

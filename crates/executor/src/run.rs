@@ -2,12 +2,12 @@
 
 use crate::loaded::{Block, Loaded, Step, Task};
 use crate::nest::Tiles;
-use crate::program::{Arg, Buffer, BufferId, KernelId, Library, Location, Pipeline, Product, Stage};
+use crate::program::{Arg, Buffer, BufferId, KernelId, Library, Location, Pipeline};
 use crate::schedule::{SPLIT_NS, WAKE_NS};
 use crate::scratch::with_scratch;
 use crate::{HostCall, Launch, Timing};
 use phlox_kernels::FloatMode;
-use phlox_kernels::{Env, Epilogue, GemmTypes, Parallel, Plan};
+use phlox_kernels::{Env, Epilogue, Parallel, Plan};
 use phlox_shape::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -111,19 +111,6 @@ impl Loaded {
     }
 }
 
-/// Computes one block of a pipeline's product on this thread.
-fn multiply_block(product: &Product, plan: &Plan, mut arrays: [*mut u8; 3], mut number: usize) {
-    let GemmTypes { a, b, c } = product.block.types;
-    for axis in &product.outer {
-        for (array, (stride, ty)) in arrays.iter_mut().zip([(axis.a, a), (axis.b, b), (axis.c, c)]) {
-            *array = array.wrapping_offset(stride * (number % axis.size * ty.bytes()) as isize);
-        }
-        number /= axis.size;
-    }
-    // SAFETY: the compiler cut the product so that this block is within its buffers and the current windows.
-    with_scratch(plan.scratch_alone(), |scratch| unsafe { plan.run_alone(&arrays, scratch) });
-}
-
 /// A run's threads, as a library call sees them.
 struct Threads<'a> {
     run: &'a Run<'a>,
@@ -219,9 +206,7 @@ impl Run<'_> {
 
     pub fn block(&self, block: &Block) {
         match &block.graph {
-            Some(graph) if self.wakes && self.threads() > 1 => {
-                self.side_by_side(&block.steps, graph)
-            }
+            Some(graph) if self.wakes && self.threads() > 1 => self.side_by_side(&block.steps, graph),
             _ => block.steps.iter().take_while(|_| !self.is_stopping()).for_each(|step| self.step(step)),
         }
     }
@@ -229,7 +214,7 @@ impl Run<'_> {
     pub fn step(&self, step: &Step) {
         self.observed(step, false, || {
             match &step.task {
-                Task::Pipeline(pipeline, plans) => self.split(step, pipeline, plans),
+                Task::Pipeline(pipeline) => self.split(step, pipeline),
                 Task::Library(library) => self.library(step, &library.0, &library.1),
                 &Task::Copy { from, to } => self.copy(step, from, to),
                 Task::While { condition, predicate, body, swaps } => {
@@ -273,9 +258,9 @@ impl Run<'_> {
         });
     }
 
-    fn split(&self, step: &Step, pipeline: &Pipeline, plans: &[Plan]) {
+    fn split(&self, step: &Step, pipeline: &Pipeline) {
         if step.cost_ns < SPLIT_NS {
-            return self.rows(pipeline, plans, 0, pipeline.rows);
+            return self.rows(pipeline, 0, pipeline.rows);
         }
         let (units, threads) = (pipeline.rows.div_ceil(pipeline.grain), self.threads() as u64);
         let each = (step.cost_ns / SPLIT_NS / threads).clamp(1, PIECES_PER_THREAD);
@@ -287,12 +272,12 @@ impl Run<'_> {
         };
         self.for_each(step, pieces, &|piece| {
             if !self.is_stopping() {
-                self.rows(pipeline, plans, edge(piece), edge(piece + 1));
+                self.rows(pipeline, edge(piece), edge(piece + 1));
             }
         });
     }
 
-    fn rows(&self, pipeline: &Pipeline, plans: &[Plan], mut start: usize, limit: usize) {
+    fn rows(&self, pipeline: &Pipeline, mut start: usize, limit: usize) {
         with_scratch(pipeline.scratch_bytes, |scratch| {
             while start < limit {
                 let end = limit.min(start + pipeline.block);
@@ -302,17 +287,10 @@ impl Run<'_> {
                         scratch.wrapping_add(offset).wrapping_sub(start * row_bytes)
                     }
                 };
-                let run_stage = |stage: &Stage| {
+                for stage in &pipeline.stages {
                     let buffers: Addresses = stage.args.iter().map(address).collect();
                     self.call(stage.kernel, &buffers, (start * stage.scale, end * stage.scale), &[]);
-                };
-                let mut done = 0;
-                for (product, plan) in pipeline.products.iter().zip(plans) {
-                    pipeline.stages[done..product.place].iter().for_each(run_stage);
-                    multiply_block(product, plan, product.args.each_ref().map(address), start);
-                    done = product.place;
                 }
-                pipeline.stages[done..].iter().for_each(run_stage);
                 start = end;
             }
         });
@@ -325,10 +303,7 @@ impl Run<'_> {
             library.scratch.map_or(std::ptr::without_provenance_mut(64), |id| self.address(id)),
         );
         let finish = |begin: usize, end: usize| {
-            library
-                .epilogue
-                .iter()
-                .for_each(|(pipeline, row)| self.rows(pipeline, &[], begin / row, end / row))
+            library.epilogue.iter().for_each(|(pipeline, row)| self.rows(pipeline, begin / row, end / row))
         };
         env.epilogue = library
             .epilogue

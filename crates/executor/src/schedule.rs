@@ -31,7 +31,7 @@ impl Graph {
         let (mut work, mut in_turn, mut longest_path) = (0.0, 0.0, 0.0f64);
         for (i, (step, successors)) in steps.iter().zip(successors).enumerate() {
             let splits = match &step.task {
-                Task::Pipeline(pipeline, _) => pipeline.rows > pipeline.grain,
+                Task::Pipeline(pipeline) => pipeline.rows > pipeline.grain,
                 Task::Compiled { .. } | Task::Host(_) => false,
                 _ => true,
             };

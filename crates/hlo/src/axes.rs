@@ -1,4 +1,5 @@
-//! How the dimensions of an op's operands relate to those of its result, which decides the dynamic sizes.
+//! How the dimensions of an op's operands relate to those of its result. Dynamic sizes, partitioning and loop
+//! nests all follow from this table.
 
 use crate::{Convolution, Dot, Gather, IndexingDims, Op, PadDim, SliceDim, WindowDim};
 use phlox_shape::{ArrayShape, Shape};
@@ -35,6 +36,17 @@ pub enum Extent {
     AtLeast(usize),
     /// An update, which is cut to the size of the first operand.
     Update,
+}
+
+/// What can be done with a part of an [`Axis`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AxisKind {
+    /// It gives a part of the result. The extent says from which parts of the operands.
+    Parallel,
+    /// It gives a partial result, to be combined with the others.
+    Reduced,
+    /// Nothing: any element may affect any other.
+    Sequential,
 }
 
 fn axis(operands: impl IntoIterator<Item = (usize, usize)>, result: Option<usize>, extent: Extent) -> Axis {
@@ -106,6 +118,26 @@ impl Op {
             Self::Convolution(attributes) => convolution(attributes),
             _ => Vec::new(),
         }
+    }
+
+    /// The kind of one of [`Op::axes`].
+    #[doc(hidden)]
+    pub fn axis_kind(&self, axis: &Axis) -> AxisKind {
+        let is_parallel = match (self, axis.result) {
+            (Self::Reduce { .. } | Self::Dot(_) | Self::Convolution(_), None) => return AxisKind::Reduced,
+            (_, None) => false,
+            (Self::Sort { dim, .. }, Some(d)) => d != *dim,
+            (Self::Reverse { dims }, Some(d)) => !dims.contains(&d),
+            (Self::TopK { .. } | Self::CustomCall(_), _) => axis.extent == Extent::Same,
+            // The updates are on the axis only if each element along it has its own.
+            (Self::Scatter(scatter), Some(d)) => {
+                let targets = axis.operands.iter().zip(0..).take_while(|((k, _), i)| k == i).count();
+                !scatter.dims.index_map.contains(&d)
+                    && (axis.operands.len() > targets || scatter.dims.operand_batching.contains(&d))
+            }
+            _ => true,
+        };
+        if is_parallel { AxisKind::Parallel } else { AxisKind::Sequential }
     }
 }
 

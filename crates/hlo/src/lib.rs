@@ -17,7 +17,7 @@ mod verify;
 
 pub use attributes::*;
 #[doc(hidden)]
-pub use axes::{Axis, Extent};
+pub use axes::{Axis, AxisKind, Extent};
 pub use builder::{Builder, Operand, Patch, Value, WindowOptions};
 pub use collective::{Collective, CollectiveKind};
 pub use computation::{Computation, Info, InstrId, Instruction, Metadata};

@@ -1,6 +1,5 @@
 //! A call prepared for one instruction set.
 
-use crate::tasks::{Nested, Shared};
 use crate::{Call, Env, Isa};
 use phlox_shape::Result;
 
@@ -83,21 +82,6 @@ impl Plan {
     pub unsafe fn run(&self, buffers: &[*mut u8], env: &Env) {
         // SAFETY: the caller's promise is the kernel's requirement.
         unsafe { self.kernel.run(buffers, env) }
-    }
-
-    /// The bytes of scratch that [`Plan::run_alone`] needs.
-    pub fn scratch_alone(&self) -> usize {
-        self.needs.thread_scratch.next_multiple_of(64) + self.needs.shared_scratch
-    }
-
-    /// Runs the call on this thread, with no generated code.
-    ///
-    /// # Safety
-    /// As for [`Plan::run`], with 64-aligned scratch of [`Plan::scratch_alone`] bytes.
-    pub unsafe fn run_alone(&self, buffers: &[*mut u8], scratch: *mut u8) {
-        let shared = scratch.wrapping_add(self.needs.thread_scratch.next_multiple_of(64));
-        // SAFETY: the caller's promise.
-        unsafe { self.run(buffers, &Env::new(&Nested(Shared::new(scratch)), shared)) }
     }
 }
 

@@ -101,7 +101,7 @@ impl Access {
 pub(super) const LOAD: f64 = 3.0;
 
 /// Whether an op does no work of its own, so that it is best repeated wherever it is used.
-pub(super) fn is_free(op: &Op) -> bool {
+pub(crate) fn is_free(op: &Op) -> bool {
     matches!(
         op,
         Op::Constant(_)

@@ -2,11 +2,10 @@
 
 use super::graph::Graph;
 use super::groups::{Group, Kind, MAX_SIZE};
-use super::products::{Blocks, Side, choose_blocks};
 use crate::array;
 use crate::emit::{Form, gcd};
 use phlox_hlo::{Computation, InstrId};
-use phlox_kernels::{Call, Gemm};
+use phlox_kernels::Call;
 use rustc_hash::FxHashMap;
 
 /// Arrays smaller than this stay in cache whatever the order.
@@ -19,14 +18,12 @@ const MAX_STAGES: usize = 16;
 /// How many earlier readers of an array a group is tried against.
 const SIBLINGS: usize = 4;
 
-/// The groups that become one step, in order: perhaps a library call, then stages and further products.
+/// The groups that become one step, in order: perhaps a library call, then stages.
 #[derive(Default)]
 pub(super) struct Cluster {
     pub groups: Vec<usize>,
     /// The independent rows that all of its stages have; 0 while there is only one group.
     pub rows: usize,
-    /// If it has several matrix products, each one's group and its work for one of `rows`.
-    pub products: Vec<(usize, Blocks)>,
     /// The size of the largest array that its stages walk over.
     bytes: usize,
 }
@@ -141,7 +138,6 @@ impl<'a> Merger<'a> {
             Cluster {
                 groups: vec![group],
                 rows: 0,
-                products: Vec::new(),
                 bytes: walked.map(|&id| self.bytes(id)).max().unwrap_or(0),
             }
         };
@@ -171,9 +167,6 @@ impl<'a> Merger<'a> {
                     }
                 }
             }
-        }
-        for &group in &stages {
-            (0..2).any(|operand| self.append_product(&mut clusters, group, operand).is_some());
         }
         let take = |node: usize| {
             let mut cluster = std::mem::take(&mut clusters[node]);
@@ -215,50 +208,7 @@ impl<'a> Merger<'a> {
         require(self.graph.merge(kept, gone), "another step must run between them")?;
         let mut groups = std::mem::take(&mut clusters[gone].groups);
         groups.append(&mut clusters[kept].groups);
-        clusters[kept] = Cluster { groups, rows, bytes, products: Vec::new() };
+        clusters[kept] = Cluster { groups, rows, bytes };
         Ok(())
-    }
-
-    /// A group's matrix product, and its `a`, `b` and `c`.
-    fn product(&self, group: usize) -> Option<(Gemm, [InstrId; 3])> {
-        let Group { kind: Kind::Library(library), anchor, pinned: false, .. } = &self.groups[group] else {
-            return None;
-        };
-        let Call::Gemm(gemm) = &library.call else { return None };
-        Some((gemm.clone(), [library.inputs[0], library.inputs[1], *anchor]))
-    }
-
-    /// Makes a product the next stage of the pipeline that computes one of its operands from another product.
-    fn append_product(&mut self, clusters: &mut [Cluster], gone: usize, operand: usize) -> Option<()> {
-        let (last, arrays) = self.product(gone).filter(|_| clusters[gone].groups == [gone])?;
-        let (kept, computation) = (self.owner(arrays[operand]), self.computation);
-        (self.owner(arrays[1 - operand]) != kept).then_some(())?;
-        let (first, [.., made]) = self.product(kept)?;
-        let side = |gemm, number, id: InstrId| Side {
-            gemm,
-            array: number,
-            elements: array(&computation[id].shape).elements(),
-        };
-        let sides = [side(&first, 2, made), side(&last, operand, arrays[operand])];
-        let Cluster { rows, bytes, ref products, .. } = clusters[kept];
-        // What a later product writes need not be in the order of the rows.
-        products
-            .iter()
-            .skip(1)
-            .all(|product| self.groups[product.0].anchor != arrays[operand])
-            .then_some(())?;
-        let blocks = if products.is_empty() {
-            let suits = |blocks| sides.iter().all(|side| side.suits(blocks));
-            choose_blocks(gcd(rows, sides[0].elements), bytes, suits)?
-        } else {
-            sides[1].suits(rows).then_some(rows)?
-        };
-        let cuts = [(kept, sides[0].cut(blocks)?), (gone, sides[1].cut(blocks)?)];
-        self.graph.merge(kept, gone).then_some(())?;
-        let cluster = &mut clusters[kept];
-        cluster.products.extend(cuts.into_iter().skip(cluster.products.len().min(1)));
-        cluster.groups.push(gone);
-        cluster.rows = blocks;
-        Some(())
     }
 }

@@ -3,9 +3,10 @@
 use super::extract::{Region, extract};
 use super::groups::{Group, Kind};
 use super::merge::Cluster;
-use super::{LibraryUse, ProductUse, Recipe, Slot, Stages};
+use super::storage::Keeper;
+use super::{LibraryUse, Recipe, Slot, Stages};
 use crate::array;
-use crate::emit::{Form, Stage};
+use crate::emit::Stage;
 use phlox_hlo::{
     Computation, ComputationId, Fusion, FusionKind, InstrId, Instruction, Module, Op, Overwrite,
 };
@@ -22,22 +23,10 @@ pub(super) struct Steps<'a> {
     groups: &'a [Group],
     clusters: &'a [Cluster],
     isa: Isa,
-    /// Whether each array is read by another group, and whether by another cluster.
-    leaves_group: Vec<bool>,
-    leaves_cluster: Vec<bool>,
+    keeper: Keeper<'a>,
     output: Computation,
     /// Where each stored array is in the output.
     map: Vec<InstrId>,
-}
-
-/// Where a step keeps the arrays that its groups store.
-#[derive(Default)]
-struct Storage {
-    results: Vec<InstrId>,
-    /// The arrays that take turns in each window.
-    windows: Vec<Vec<InstrId>>,
-    /// The library's output, and the result whose memory it borrows until the epilogue replaces it.
-    borrowed: Option<(InstrId, InstrId)>,
 }
 
 impl<'a> Steps<'a> {
@@ -48,25 +37,17 @@ impl<'a> Steps<'a> {
         clusters: &'a [Cluster],
         isa: Isa,
     ) -> Self {
-        let mut homes = vec![usize::MAX; source.len()];
-        let members = || {
-            clusters.iter().enumerate().flat_map(|(number, cluster)| {
-                cluster.groups.iter().map(move |&group| (number, &groups[group]))
-            })
-        };
-        members()
-            .for_each(|(number, group)| group.roots.iter().for_each(|root| homes[root.index()] = number));
-        let mut leaves_group = vec![false; source.len()];
-        leaves_group[source.root().index()] = true;
-        let mut leaves_cluster = leaves_group.clone();
-        for (number, group) in members() {
-            for (id, _) in &group.reads {
-                leaves_group[id.index()] = true;
-                leaves_cluster[id.index()] |= homes[id.index()] != number;
-            }
-        }
         let (output, map) = (Computation::new(source.name()), vec![InstrId::new(0); source.len()]);
-        Self { module, source, groups, clusters, isa, leaves_group, leaves_cluster, output, map }
+        Self {
+            module,
+            source,
+            groups,
+            clusters,
+            isa,
+            keeper: Keeper::new(source, groups, clusters),
+            output,
+            map,
+        }
     }
 
     pub fn build(
@@ -89,73 +70,6 @@ impl<'a> Steps<'a> {
         Ok(self.output)
     }
 
-    /// The roots that a group writes to memory.
-    fn stored(&self, group: &Group) -> Vec<InstrId> {
-        let optional = matches!(group.kind, Kind::Stage(Form::Map)) && !group.pinned;
-        let mut roots: Vec<_> =
-            group.roots.iter().copied().filter(|root| !optional || self.leaves_group[root.index()]).collect();
-        roots.sort_unstable();
-        roots
-    }
-
-    /// Whether `groups[writer]` may store `result` over `old`: it reads that only where it writes, the
-    /// stages before it read only the same rows, and the ones after it read none.
-    fn can_replace(
-        &self,
-        groups: &[&Group],
-        rows: usize,
-        (writer, result): (usize, InstrId),
-        old: InstrId,
-    ) -> bool {
-        let (new, old_shape) = (array(&self.source[result].shape), array(&self.source[old].shape));
-        let allowed = |(number, group): (usize, &&Group)| {
-            let mut reads = group.reads.iter().filter(|read| read.0 == old);
-            reads.all(|(_, access)| {
-                if number < writer {
-                    access.rows.is_multiple_of(rows)
-                } else {
-                    number == writer && access.path == 0
-                }
-            })
-        };
-        matches!(groups[writer].kind, Kind::Stage(Form::Map))
-            && (new.elements(), new.bytes()) == (old_shape.elements(), old_shape.bytes())
-            && groups.iter().enumerate().all(allowed)
-    }
-
-    fn storage(&self, groups: &[&Group], cluster: &Cluster, stored: &[(usize, InstrId)]) -> Storage {
-        let (mut storage, rows) = (Storage::default(), cluster.rows);
-        let strays = |id| {
-            groups.iter().flat_map(|group| &group.reads).any(|(read, access)| *read == id && access.strays)
-        };
-        let is_private = |id: InstrId| groups.len() > 1 && !self.leaves_cluster[id.index()];
-        for &(writer, id) in stored {
-            // A pipeline's first product is cut by the rows of its result, and so can write a window.
-            let in_library = matches!(groups[writer].kind, Kind::Library(_))
-                && (writer > 0 || cluster.products.is_empty());
-            let host = |&&(number, result): &&(usize, InstrId)| {
-                !is_private(result) && self.can_replace(groups, rows, (number, result), id)
-            };
-            match (in_library && is_private(id)).then(|| stored.iter().find(host)).flatten() {
-                Some(&(_, result)) => storage.borrowed = Some((id, result)),
-                None if is_private(id) && !in_library && !strays(id) => {
-                    let is_earlier =
-                        |old| stored.iter().any(|&(number, other)| other == old && number < writer);
-                    let is_free = |arrays: &&mut Vec<InstrId>| {
-                        let old = arrays[arrays.len() - 1];
-                        is_earlier(old) && self.can_replace(groups, rows, (writer, id), old)
-                    };
-                    match storage.windows.iter_mut().find(is_free) {
-                        Some(arrays) => arrays.push(id),
-                        None => storage.windows.push(vec![id]),
-                    }
-                }
-                None => storage.results.push(id),
-            }
-        }
-        storage
-    }
-
     fn step(
         &mut self,
         groups: &[&Group],
@@ -163,12 +77,8 @@ impl<'a> Steps<'a> {
         stages: &mut Stages,
     ) -> Result<(ComputationId, Recipe)> {
         let (source, first, rows) = (self.source, groups[0], cluster.rows);
-        let stored: Vec<_> = groups
-            .iter()
-            .enumerate()
-            .flat_map(|(number, group)| self.stored(group).into_iter().map(move |id| (number, id)))
-            .collect();
-        let storage = self.storage(groups, cluster, &stored);
+        let stored = self.keeper.all_stored(groups);
+        let storage = self.keeper.storage(groups, cluster, &stored);
         let region = |members, results| Region {
             members,
             results,
@@ -212,24 +122,12 @@ impl<'a> Steps<'a> {
                 recipe.large.push((slot, shape.clone()));
             }
         }
-        for (group, number) in groups.iter().zip(&cluster.groups) {
-            let results = self.stored(group);
+        for group in groups {
+            let results = self.keeper.stored(group);
             let slots = |inputs: &[InstrId]| {
                 inputs.iter().chain(&results).map(|&id| slot(id)).collect::<Result<Vec<_>>>()
             };
             match &group.kind {
-                Kind::Library(library)
-                    if let Some((_, blocks)) =
-                        cluster.products.iter().find(|product| product.0 == *number) =>
-                {
-                    let plan = phlox_kernels::Plan::new(&Call::Gemm(blocks.block.clone()), self.isa)?;
-                    recipe.products.push(ProductUse {
-                        place: recipe.stages.len(),
-                        blocks: blocks.clone(),
-                        slots: slots(&library.inputs)?,
-                        cost_ns: plan.cost_ns().saturating_mul(rows as u64),
-                    });
-                }
                 Kind::Library(library) => {
                     let plan = phlox_kernels::Plan::new(&library.call, self.isa)
                         .map_err(|error| error.at(&source[group.anchor].info.name))?;
@@ -277,7 +175,7 @@ impl<'a> Steps<'a> {
             let replaced = operands
                 .iter()
                 .enumerate()
-                .filter(|&(_, &old)| self.can_replace(groups, rows, (writer, id), old));
+                .filter(|&(_, &old)| self.keeper.can_replace(groups, rows, (writer, id), old));
             fusion.overwrites.extend(replaced.map(|(operand, _)| Overwrite {
                 output,
                 operand,

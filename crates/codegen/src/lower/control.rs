@@ -70,7 +70,7 @@ impl<'a> Lowering<'a> {
         let Action::Run { instr, operands, results, .. } = action else { return None };
         let Op::Fusion(fusion) = &computation[*instr].op else { return None };
         let recipe = &self.fused.recipes[&fusion.body];
-        let (None, [], [(stage, slots)]) = (&recipe.library, &recipe.products[..], &recipe.stages[..]) else {
+        let (None, [(stage, slots)]) = (&recipe.library, &recipe.stages[..]) else {
             return None;
         };
         let buffer = |&slot| buffer(slot, operands, results);

@@ -1,6 +1,7 @@
 //! Turns a fused module and its buffer plan into a program's steps, and the kernels that they call.
 
 mod control;
+mod nest;
 mod pipeline;
 
 use crate::Target;
@@ -13,7 +14,7 @@ use phlox_executor::program::{
 };
 use phlox_hlo::{Collective, CollectiveKind, Computation, Cost, InstrId, Instruction, Op};
 use phlox_kernels::Call;
-use phlox_shape::{ArrayShape, Error, Result};
+use phlox_shape::{ArrayShape, Error, Result, SharedBytes};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -23,7 +24,7 @@ const BYTES_PER_NS: u64 = 16;
 
 /// Whether an op needs no fusion: buffer assignment or the executor deals with it.
 pub(crate) fn runs_unfused(op: &Op) -> bool {
-    host_op(op).is_some()
+    is_host_op(op)
         || matches!(
             op,
             Op::Parameter(_)
@@ -34,9 +35,15 @@ pub(crate) fn runs_unfused(op: &Op) -> bool {
                 | Op::OptBarrier
                 | Op::AfterAll
                 | Op::AddDependency
+                | Op::Fusion(_)
                 | Op::While { .. }
                 | Op::Conditional { .. }
         )
+}
+
+/// Whether the surroundings of the run must do the op.
+pub(crate) fn is_host_op(op: &Op) -> bool {
+    host_op(op).is_some()
 }
 
 fn host_op(op: &Op) -> Option<HostOp> {
@@ -92,7 +99,20 @@ struct Lowering<'a> {
     uses: Vec<usize>,
     plans: FxHashMap<Variant, Rc<Plan>>,
     compiled: FxHashMap<(Variant, Vec<emit::Stream>), KernelId>,
+    shared: &'a mut Shared,
+}
+
+/// What a program has in common with the bodies of its nests.
+struct Shared {
+    target: Target,
     kernels: Vec<Function>,
+    constants: Vec<SharedBytes>,
+    /// Each body that has been lowered, by its address.
+    bodies: FxHashMap<*const Fused, (Block, Vec<program::Buffer>)>,
+}
+
+fn total(block: &Block) -> u64 {
+    block.steps.iter().fold(0, |sum, step| sum.saturating_add(step.cost_ns))
 }
 
 /// The program, which lacks only its objects, and the kernels that those must define.
@@ -102,55 +122,51 @@ pub fn lower(
     target: Target,
     keep_denormals: bool,
 ) -> Result<(Program, Vec<Function>)> {
-    let mut uses = vec![0; plan.buffers.len()];
-    plan.parameters.iter().chain(&plan.results).for_each(|id| uses[id.index()] += 1);
-    plan.entry
-        .actions
-        .iter()
-        .for_each(|action| control::each_use(action, &mut |id, _| uses[id.index()] += 1));
-    let (plans, compiled) = Default::default();
-    let mut lowering = Lowering {
-        fused,
-        plan,
-        target,
-        costs: fused.module.costs(),
-        uses,
-        plans,
-        compiled,
-        kernels: Vec::new(),
-    };
-    let entry = lowering.block(&plan.entry)?;
+    let mut shared =
+        Shared { target, kernels: Vec::new(), constants: Vec::new(), bodies: FxHashMap::default() };
+    let (entry, buffers) = shared.lower(fused, plan)?;
+    let Shared { kernels: functions, constants, .. } = shared;
+    let (isa, kernels, arena_bytes) = (fused.isa, functions.len() as u32, plan.arena_bytes);
+    let objects = Vec::new();
+    Ok((Program { isa, keep_denormals, objects, kernels, constants, buffers, arena_bytes, entry }, functions))
+}
 
-    let mut constants = Vec::new();
-    let mut locate = |buffer: &buffers::Buffer| {
-        let location = match buffer.location {
-            buffers::Location::Parameter(leaf) => Location::Parameter(leaf),
-            buffers::Location::Result(leaf) => Location::Result(leaf),
-            buffers::Location::Arena { offset } => Location::Arena(offset),
-            buffers::Location::Constant { computation, instr, leaf } => {
-                let Op::Constant(literal) = &fused.module[computation][instr].op else {
-                    return Err(Error::internal("a constant's buffer names another op"));
-                };
-                constants.push(
-                    literal.leaves()[leaf].as_array().map(|array| array.shared_bytes()).unwrap_or_default(),
-                );
-                Location::Constant(constants.len() - 1)
-            }
+impl Shared {
+    /// The steps of a module's entry, and the buffers that they name.
+    fn lower(&mut self, fused: &Fused, plan: &buffers::Plan) -> Result<(Block, Vec<program::Buffer>)> {
+        let mut uses = vec![0; plan.buffers.len()];
+        plan.parameters.iter().chain(&plan.results).for_each(|id| uses[id.index()] += 1);
+        for action in &plan.entry.actions {
+            control::each_use(action, &mut |id, _| uses[id.index()] += 1);
+        }
+        let ((plans, compiled), target, costs) = (Default::default(), self.target, fused.module.costs());
+        let entry = Lowering { fused, plan, target, costs, uses, plans, compiled, shared: self }
+            .block(&plan.entry)?;
+
+        let mut locate = |buffer: &buffers::Buffer| {
+            let location = match buffer.location {
+                buffers::Location::Parameter(leaf) => Location::Parameter(leaf),
+                buffers::Location::Result(leaf) => Location::Result(leaf),
+                buffers::Location::Arena { offset } => Location::Arena(offset),
+                buffers::Location::Constant { computation, instr, leaf } => {
+                    let Op::Constant(literal) = &fused.module[computation][instr].op else {
+                        return Err(Error::internal("a constant's buffer names another op"));
+                    };
+                    let array = literal.leaves()[leaf].as_array();
+                    self.constants.push(array.map(|array| array.shared_bytes()).unwrap_or_default());
+                    Location::Constant(self.constants.len() - 1)
+                }
+            };
+            Ok(program::Buffer { bytes: buffer.bytes, location })
         };
-        Ok(program::Buffer { bytes: buffer.bytes, location })
-    };
-    let buffers = plan.buffers.iter().map(&mut locate).collect::<Result<_>>()?;
-    let (isa, kernels, arena_bytes) = (fused.isa, lowering.kernels.len() as u32, plan.arena_bytes);
-    Ok((
-        Program { isa, keep_denormals, objects: Vec::new(), kernels, constants, buffers, arena_bytes, entry },
-        lowering.kernels,
-    ))
+        Ok((entry, plan.buffers.iter().map(&mut locate).collect::<Result<_>>()?))
+    }
 }
 
 impl<'a> Lowering<'a> {
     fn add_kernel(&mut self, function: Function) -> KernelId {
-        self.kernels.push(function);
-        self.kernels.len() as KernelId - 1
+        self.shared.kernels.push(function);
+        self.shared.kernels.len() as KernelId - 1
     }
 
     fn block(&mut self, block: &'a buffers::Block) -> Result<Block> {
@@ -161,8 +177,6 @@ impl<'a> Lowering<'a> {
     }
 
     fn step(&mut self, computation: &'a Computation, action: &'a Action) -> Result<Step> {
-        let total =
-            |block: &Block| block.steps.iter().fold(0u64, |sum, step| sum.saturating_add(step.cost_ns));
         let step = |instr: InstrId, work, cost_ns| Step {
             work,
             origin: computation[instr].info.origin,
@@ -229,6 +243,10 @@ impl<'a> Lowering<'a> {
         };
         let recipe = &self.fused.recipes[&fusion.body];
         let name = |error: Error| error.at(&instruction.info.name);
+        if let Some(nest) = &recipe.nest {
+            let shapes = (Vec::from_iter(operand_shapes()), instruction.shape.leaves());
+            return self.nest(nest, (&shapes.0, &operands), (&shapes.1, &results), scratch.map(number));
+        }
         let (pipeline, cost_ns) = self.pipeline(recipe, &operands, &results).map_err(name)?;
         let Some(library) = &recipe.library else { return Ok((Work::Pipeline(pipeline), cost_ns)) };
         let buffers: Vec<_> =

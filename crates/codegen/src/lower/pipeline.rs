@@ -3,7 +3,7 @@
 use super::{BYTES_PER_NS, Lowering, Variant};
 use crate::array;
 use crate::emit::{Form, Placement, Plan, Stage, Stream};
-use crate::fuse::{self, ProductUse, Recipe, Slot};
+use crate::fuse::{self, Recipe, Slot};
 use crate::kir::Builder;
 use phlox_executor::program::{self, Arg, BufferId, KernelId, Pipeline};
 use phlox_hlo::Op;
@@ -85,7 +85,7 @@ impl Lowering<'_> {
             let alike = recipe.large.iter().filter(|array| array.1.elements() == stage.extent());
             Vec::from_iter(alike.map(|(slot, shape)| (*slot, shape.ty().bytes())))
         };
-        let wanted = recipe.stages.len() > 1 && recipe.library.is_none() && recipe.products.is_empty();
+        let wanted = recipe.stages.len() > 1 && recipe.library.is_none();
         let is_busy = |stage: &Stage| {
             let bytes = arrays(stage).iter().map(|array| array.1 * stage.extent()).sum::<usize>();
             bytes > 0 && bytes as f64 <= PREFETCH_RATE * rough_cycles(stage)
@@ -104,9 +104,8 @@ impl Lowering<'_> {
         results: &[BufferId],
     ) -> Result<(Pipeline, u64)> {
         // One stage needs no blocks, and may be cut wherever its own loops allow.
-        let blocked = recipe.stages.len() + recipe.products.len() > 1;
-        let most = if recipe.products.is_empty() { recipe.rows / 8 } else { 1 };
-        let block = 1 << (BLOCK_BYTES / recipe.row_bytes.max(1)).min(most).max(1).ilog2();
+        let blocked = recipe.stages.len() > 1;
+        let block = 1 << (BLOCK_BYTES / recipe.row_bytes.max(1)).min(recipe.rows / 8).max(1).ilog2();
         let mut pipeline = Pipeline { rows: recipe.rows, grain: block, block, ..Pipeline::default() };
         let mut windows = Vec::new();
         for bytes in &recipe.windows {
@@ -119,12 +118,6 @@ impl Lowering<'_> {
             _ => Arg::Buffer(buffer(slot, operands, results).unwrap_or_default()),
         };
         let (mut cycles, mut streamed) = (0.0, 0);
-        for ProductUse { place, blocks, slots, cost_ns } in &recipe.products {
-            let (block, outer) = (blocks.block.clone(), blocks.outer.clone());
-            let args = [0, 1, 2].map(|i| arg(&slots[i]));
-            pipeline.products.push(program::Product { place: *place, block, outer, args });
-            cycles += *cost_ns as f64 * CYCLES_PER_NS;
-        }
         let (busiest, streamed_arrays) = self.streamed_arrays(recipe);
         for (place, (number, slots)) in recipe.stages.iter().enumerate() {
             let stage = &self.fused.stages[*number];

@@ -6,11 +6,9 @@ use phlox_kernels::Gemm;
 use phlox_shape::{ArrayShape, ElementType};
 
 /// The type in which products are formed and summed.
-fn working_type(operands: &[Value], result: ElementType) -> ElementType {
-    let wider = operands[..2]
-        .iter()
-        .map(|x| x.ty())
-        .find(|ty| ty.is_float() && result.is_float() && ty.bits() > result.bits());
+pub(crate) fn working_type(operands: [ElementType; 2], result: ElementType) -> ElementType {
+    let wider =
+        operands.into_iter().find(|ty| ty.is_float() && result.is_float() && ty.bits() > result.bits());
     if result.is_integer() && result.bits() < 32 || result == ElementType::Pred {
         return ElementType::S32;
     }
@@ -26,7 +24,7 @@ pub(super) fn in_library_types<'b>(
     if Gemm::supports(operands[0].ty(), operands[1].ty(), result.ty()) {
         return None;
     }
-    let working = working_type(operands, result.ty());
+    let working = working_type([operands[0].ty(), operands[1].ty()], result.ty());
     let mut operands = operands.to_vec();
     if !Gemm::supports(operands[0].ty(), operands[1].ty(), working) {
         operands[..2].iter_mut().for_each(|x| *x = x.convert(working));
@@ -90,7 +88,7 @@ pub(super) fn dot<'b>(
 
     let mut sizes = result.dims().to_vec();
     sizes.splice(at..at, summed.iter().map(|&i| dims[0][contracting[0][i]]));
-    let working = working_type(&operands, result.ty());
+    let working = working_type(operands.map(Value::ty), result.ty());
     let [lhs, rhs] = [0, 1].map(|side| {
         let (source, places) = &sources[side];
         let mut targets = vec![0; places.len()];

@@ -13,6 +13,7 @@ use phlox_hlo::{Builder, Computation, ComputationId, CustomCall, InstrId, Instru
 use phlox_kernels::SortKey;
 use phlox_shape::{ElementType, Result};
 
+pub(crate) use contraction::working_type;
 pub(crate) use scan::cumulative;
 
 /// The entry and the computations of its control flow, as opposed to reducers and the like.
@@ -45,16 +46,21 @@ pub(crate) fn is_allocation(op: &Op) -> bool {
 pub(crate) fn prepare(module: &mut Module) -> Result<()> {
     for id in executed(module) {
         let old = std::mem::take(&mut module[id]);
-        let (mut new, mut map) = (Computation::new(old.name()), Vec::<InstrId>::with_capacity(old.len()));
-        for (_, instruction) in old.iter() {
-            let mut instruction = instruction.remapped(|id| map[id.index()]);
-            unshare_fills(&mut new, &mut instruction);
-            map.push(append(module, &mut new, instruction)?);
-        }
-        new.set_root(map[old.root().index()]);
-        module[id] = new;
+        module[id] = prepared(module, &old)?.0;
     }
     Ok(())
+}
+
+/// One computation after the rewrites, and what each of its instructions has become.
+pub(crate) fn prepared(module: &mut Module, old: &Computation) -> Result<(Computation, Vec<InstrId>)> {
+    let (mut new, mut map) = (Computation::new(old.name()), Vec::<InstrId>::with_capacity(old.len()));
+    for (_, instruction) in old.iter() {
+        let mut instruction = instruction.remapped(|id| map[id.index()]);
+        unshare_fills(&mut new, &mut instruction);
+        map.push(append(module, &mut new, instruction)?);
+    }
+    new.set_root(map[old.root().index()]);
+    Ok((new, map))
 }
 
 /// Gives whatever may update a broadcast scalar in place one of its own: filling is cheaper than copying.

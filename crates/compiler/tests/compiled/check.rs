@@ -23,7 +23,16 @@ pub struct Case {
 }
 
 pub fn load(module: &Module, isa: Isa, keep_denormals: bool) -> Result<Loaded, String> {
+    load_for("", module, isa, keep_denormals)
+}
+
+/// Processors with caches so small that ordinary test arrays are cut into tiles.
+pub const TINY_MACHINES: [&str; 3] =
+    ["l1=8,l2=16,l3=32,step_ns=0", "l1=32,l2=64,l3=512,step_ns=0", "l1=256,l2=512,l3=4K,step_ns=1"];
+
+pub fn load_for(machine: &str, module: &Module, isa: Isa, keep_denormals: bool) -> Result<Loaded, String> {
     let mut options = Options::default();
+    options.machine = machine.into();
     (options.isa, options.keep_denormals, options.check) = (Some(isa), keep_denormals, true);
     // Each further batch of kernels costs LLVM as much as a small module does.
     options.threads = 1;
@@ -216,9 +225,13 @@ impl Case {
 
     /// Why compiled code disagrees with the interpreter on any of these instruction sets, if it does.
     pub fn disagreement(&self, isas: &[Isa], threads: usize) -> Option<String> {
+        self.disagreement_for("", isas, threads)
+    }
+
+    pub fn disagreement_for(&self, machine: &str, isas: &[Isa], threads: usize) -> Option<String> {
         let expected = self.expected();
         let attempt = |isa| {
-            let loaded = load(&self.module, isa, self.keep_denormals)?;
+            let loaded = load_for(machine, &self.module, isa, self.keep_denormals)?;
             self.compare(&run_with(threads, &self.module, &loaded, &self.arguments)?, &expected)
         };
         isas.iter().find_map(|&isa| attempt(isa).err().map(|why| format!("{isa:?}: {why}")))

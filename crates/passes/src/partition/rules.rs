@@ -7,7 +7,7 @@ use super::marks::{Mark, Role};
 use super::split::{Split, gcd};
 use crate::normal_form::plain_binary;
 use phlox_hlo::{
-    Axis, BinaryOp, CollectiveKind, Computation, ComputationId, Convolution, Extent, IndexingDims,
+    Axis, AxisKind, BinaryOp, CollectiveKind, Computation, ComputationId, Convolution, Extent, IndexingDims,
     Instruction, Module, Op, PadDim, SliceDim, WindowDim,
 };
 use phlox_shape::{ArrayShape, ElementType, Shape};
@@ -313,8 +313,9 @@ fn kind(
         (x[first].dims()[d], |holds| Some(if holds { Kind::Parallel } else { Kind::Moved }));
     match (&instruction.op, axis.extent, axis.result) {
         (Op::TopK { .. }, Extent::Slice(_), _) => None,
-        (Op::Sort { dim, .. }, ..) => parallel_if(d != *dim),
-        (Op::Reverse { dims }, ..) => parallel_if(!dims.contains(&d)),
+        (op @ (Op::Sort { .. } | Op::Reverse { .. }), ..) => {
+            parallel_if(op.axis_kind(axis) == AxisKind::Parallel)
+        }
         (Op::Gather(gather), Extent::AtLeast(_), _) => (is_picked(&gather.dims, d, gather.slice_sizes[d])
             && carrier(x[0].ty()).is_some())
         .then_some(Kind::Lookup),

@@ -50,6 +50,11 @@ fn report(seed: u64, folder: &Path, fails: &mut dyn FnMut(&Case) -> Option<Strin
     println!("denormals are {denormals}; the snapshot is {}\n", path.display());
 }
 
+/// Three seeds in five are compiled for tiny caches.
+fn machine(seed: u64) -> &'static str {
+    check::TINY_MACHINES.get(seed as usize % 5).unwrap_or(&"")
+}
+
 /// Checks the case of a seed, or the snapshot after it with that seed's settings.
 fn answer(request: &str) -> String {
     let (seed, path) = request.split_once(' ').unwrap_or((request, ""));
@@ -60,7 +65,8 @@ fn answer(request: &str) -> String {
             Snapshot::read(&std::fs::read(path).unwrap()).unwrap();
     }
     let (isa, turn) = (isas[seed as usize % isas.len()], seed as usize / isas.len());
-    case.disagreement(&[isa], check::THREADS[turn % check::THREADS.len()]).unwrap_or_default()
+    let threads = check::THREADS[turn % check::THREADS.len()];
+    case.disagreement_for(machine(seed), &[isa], threads).unwrap_or_default()
 }
 
 #[test]

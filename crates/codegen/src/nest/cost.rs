@@ -1,0 +1,177 @@
+//! What a nest would save and what it would add, in nanoseconds of one core, and so the length of its tiles.
+
+use super::graph::{Graph, is_product, work_ns};
+use super::region::{Item, Region, Role};
+use crate::array;
+use crate::fuse::Home;
+use phlox_kernels::Machine;
+
+/// What packing a byte of a product's operand costs, besides fetching it.
+pub(super) const PACK_NS: f64 = 0.04;
+/// The time that is worth spending to need one byte less, beyond what the caches hold.
+pub(super) const MEMORY_NS: f64 = 1.0;
+/// The share of its work that a nest must save, since these estimates are rough.
+const MARGIN: f64 = 0.02;
+const MOST_STRETCHES: usize = 64;
+/// With halos, every tile is looked at.
+const MOST_HALO_TILES: usize = 512;
+
+/// What reading or writing a byte costs among this many others.
+fn touch_ns(machine: &Machine, bytes: f64) -> f64 {
+    let (l2, l3) = (machine.l2 as f64, machine.l3 as f64);
+    let ramp = |from: f64, to: f64| ((bytes.max(1.0) / from).log2() / (to / from).log2()).clamp(0.0, 1.0);
+    0.01 + 0.04 * ramp(l2 / 2.0, 2.0 * l2) + 0.02 * ramp(l2, 2.0 * l3) + 0.05 * ramp(l3, 4.0 * l3)
+}
+
+/// Into how many stretches the tiles can be parted, if each keeps totals of this many bytes.
+pub(super) fn stretches(machine: &Machine, tiles: usize, totals: usize) -> usize {
+    (machine.l3 / 2).checked_div(totals).map_or(tiles, |most| most.clamp(1, MOST_STRETCHES).min(tiles))
+}
+
+/// The lengths that are worth trying for an axis: a ladder of round numbers, and the divisors near them.
+pub(super) fn lengths(size: usize, grain: usize) -> Vec<usize> {
+    let units = size.div_ceil(grain);
+    let ladder = (0..=units.ilog2()).flat_map(|power| [1 << power, (3 << power) / 2]);
+    let divisor = |round: usize| {
+        let unit = [16, 4, 1].into_iter().find(|unit| round >= 8 * unit).unwrap_or(1);
+        let near = (round - round / 5).div_ceil(unit)..=(round + round / 5) / unit;
+        near.take(64).map(|count| count * unit).find(|&length| units.is_multiple_of(length))
+    };
+    let mut lengths = Vec::from_iter(ladder.flat_map(|round| [Some(round), divisor(round)]).flatten());
+    lengths.retain(|&length| length < units);
+    lengths.sort_unstable();
+    lengths.dedup();
+    lengths.into_iter().map(|length| length * grain).collect()
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Estimate {
+    pub length: usize,
+    /// What is saved in all.
+    pub gain: f64,
+    /// Whether tiles repeat next to no work, as those of a batch do.
+    pub is_free: bool,
+    /// The bytes that are no longer stored.
+    pub absorbed: f64,
+}
+
+struct Model<'a> {
+    graph: &'a Graph<'a>,
+    region: &'a Region,
+    machine: &'a Machine,
+    /// For each item that exists only as tiles, the last item that reads it.
+    deaths: Vec<Option<usize>>,
+    work: Vec<f64>,
+}
+
+impl Model<'_> {
+    fn bytes(&self, item: &Item) -> f64 {
+        self.graph.bytes(item.id) as f64
+    }
+
+    /// The most bytes of such arrays that are needed at once, given the share of each that a tile holds.
+    fn peak(&self, shares: &[f64]) -> f64 {
+        let (mut dying, mut live, mut peak) = (vec![0.0; shares.len()], 0.0, 0f64);
+        for (number, (item, death)) in self.region.items.iter().zip(&self.deaths).enumerate() {
+            let bytes = death.map_or(0.0, |_| self.bytes(item) * shares[number]);
+            dying[death.unwrap_or(number)] += bytes;
+            // Most ops can write over an operand.
+            let kept = if is_product(&self.graph[item.id].op) { dying[number] } else { 0.0 };
+            live += bytes - dying[number];
+            peak = peak.max(live + kept);
+        }
+        peak
+    }
+
+    /// What the arrays that would exist only as tiles cost, if a tile holds these shares.
+    fn storage_ns(&self, shares: &[f64], tiles: f64, besides: f64) -> f64 {
+        let (items, peak) = (self.region.items.iter().zip(&self.deaths).zip(shares), self.peak(shares));
+        let traffic: f64 =
+            items.filter_map(|((item, death), share)| death.map(|_| 2.0 * self.bytes(item) * share)).sum();
+        traffic * tiles * touch_ns(self.machine, peak + besides)
+            + MEMORY_NS * (peak - self.machine.l3 as f64).max(0.0)
+    }
+
+    fn estimate(&self, length: usize) -> Option<Estimate> {
+        let (Self { graph, region, machine, .. }, count) = (self, self.region.tiles(length));
+        (count > 1 && (count <= MOST_HALO_TILES || !region.has_halos())).then_some(())?;
+        let (parts, tiles) =
+            (region.parts(graph, length, (count - 1) / 2)?, region.size() as f64 / length as f64);
+        let share = |(item, parts): (&Item, &smallvec::SmallVec<[_; 1]>)| match item.size {
+            0 => 1.0,
+            size => parts.iter().map(ExactSizeIterator::len).sum::<usize>() as f64 / size as f64,
+        };
+        let shares = Vec::from_iter(region.items.iter().zip(&parts).map(share));
+        // The bytes that every tile packs, adds to or copies, and the time of everything else.
+        let (mut packed, mut carried, mut copied, mut repeated, mut fixed) = (0.0, 0.0, 0.0, 0.0, 0.0);
+        for ((item, &share), &work) in region.items.iter().zip(&shares).zip(&self.work) {
+            let (bytes, home) = (self.bytes(item), graph.home(item.id));
+            if is_product(&graph[item.id].op) && item.size > 0 {
+                let operands = item.operands.iter().map(|&number| &region.items[number]);
+                packed += operands
+                    .filter(|operand| operand.size == 0)
+                    .map(|operand| self.bytes(operand))
+                    .sum::<f64>();
+            }
+            carried += if item.is_carried() { bytes } else { 0.0 };
+            let is_input = matches!(item.role, Role::Input(_));
+            if item.size > 0 || home != Home::Nowhere {
+                repeated += work * (share * tiles - 1.0).max(0.0);
+            }
+            if is_input && home == Home::Nowhere || item.is_result && home == Home::Cache {
+                fixed +=
+                    2.0 * bytes * touch_ns(machine, bytes) + MEMORY_NS * (bytes - machine.l3 as f64).max(0.0);
+            }
+            let Some(dim) = item.dim().filter(|_| is_input || home != Home::Nowhere) else { continue };
+            let rows = array(&graph[item.id].shape).dims()[..dim].iter().product::<usize>() as f64;
+            fixed += count as f64 * machine.step_ns as f64 * (1.0 + rows / 16.0);
+            if rows > 1.0 && (is_input || item.is_result) {
+                copied += bytes * share;
+            }
+        }
+        let besides = packed + carried + copied;
+        let touch = touch_ns(machine, self.peak(&shares) + besides);
+        repeated += (count - 1) as f64 * packed * (PACK_NS + touch) + count as f64 * carried * 4.0 * touch;
+        fixed += tiles * copied * (0.02 + 2.0 * touch);
+        // A last tile of another length is more to compile.
+        fixed += if region.size().is_multiple_of(length) { 0.0 } else { 200.0 * machine.step_ns as f64 };
+        fixed += stretches(machine, count, carried as usize) as f64
+            * carried
+            * 3.0
+            * touch_ns(machine, machine.l3 as f64);
+        let whole = vec![1.0; shares.len()];
+        let saved = self.storage_ns(&whole, 1.0, 0.0) - self.storage_ns(&shares, tiles, besides);
+        let members =
+            region.items.iter().zip(&self.deaths).filter(|(item, death)| item.is_member && death.is_some());
+        let work: f64 = self.work.iter().sum();
+        Some(Estimate {
+            length,
+            gain: saved - repeated - fixed - MARGIN * work,
+            is_free: repeated < 0.01 * work && carried < machine.l1 as f64,
+            absorbed: members.map(|(item, _)| self.bytes(item)).sum(),
+        })
+    }
+}
+
+/// The lengths of tile that would gain anything, best first.
+pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine) -> Vec<Estimate> {
+    let mut deaths = Vec::from_iter(0..region.items.len());
+    for (number, item) in region.items.iter().enumerate().rev() {
+        let read_at =
+            if graph.home(item.id) == Home::Memory || item.is_result { number } else { deaths[number] };
+        item.operands.iter().for_each(|&operand| deaths[operand] = deaths[operand].max(read_at));
+    }
+    let is_absorbed =
+        |item: &Item| item.link().is_some() && !item.is_result && graph.home(item.id) == Home::Memory;
+    let deaths =
+        region.items.iter().zip(deaths).map(|(item, death)| is_absorbed(item).then_some(death)).collect();
+    let work = |item: &Item| match item.role {
+        Role::Input(_) => 0.0,
+        _ => work_ns(graph.computation, &graph[item.id]),
+    };
+    let model = Model { graph, region, machine, deaths, work: region.items.iter().map(work).collect() };
+    let each = lengths(region.size(), region.grain).into_iter().filter_map(|length| model.estimate(length));
+    let mut estimates = Vec::from_iter(each.filter(|estimate| estimate.gain > 0.0));
+    estimates.sort_by(|a, b| b.gain.total_cmp(&a.gain));
+    estimates
+}

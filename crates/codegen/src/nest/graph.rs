@@ -1,0 +1,109 @@
+//! A computation, with what the planner asks about each instruction.
+
+use super::link::{Link, links};
+use crate::fuse::{Home, is_free, own_cost};
+use crate::{array, prepare};
+use phlox_hlo::{Computation, InstrId, Instruction, Module, Op};
+use std::cell::OnceCell;
+
+/// The simple ops on one element, and the multiply-adds on one byte, that a core does in a nanosecond.
+const OPS_PER_NS: f64 = 25.0;
+const PRODUCT_BYTES_PER_NS: f64 = 100.0;
+
+pub(super) struct Graph<'a> {
+    pub module: &'a Module,
+    pub computation: &'a Computation,
+    pub users: Vec<Vec<InstrId>>,
+    homes: &'a [Home],
+    /// Whether each array is a few simple ops away from much smaller ones, as a mask is.
+    cheap: Vec<bool>,
+    links: Vec<OnceCell<Vec<Link>>>,
+}
+
+impl std::ops::Index<InstrId> for Graph<'_> {
+    type Output = Instruction;
+
+    fn index(&self, id: InstrId) -> &Instruction {
+        &self.computation[id]
+    }
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(module: &'a Module, computation: &'a Computation, homes: &'a [Home]) -> Self {
+        let mut cheap = Vec::with_capacity(computation.len());
+        for (_, x) in computation.iter() {
+            let elements = |x: &Instruction| array(&x.shape).elements();
+            let is_small = |id: InstrId| 8 * elements(&computation[id]) <= elements(x);
+            let is_simple = is_free(&x.op) || x.op.is_elementwise() && own_cost(computation, x) <= 3.0;
+            cheap.push(
+                is_simple
+                    && !x.operands.is_empty()
+                    && x.operands.iter().all(|&id| cheap[id.index()] || is_small(id)),
+            );
+        }
+        let links = vec![OnceCell::new(); computation.len()];
+        Self { module, computation, users: computation.users(), homes, cheap, links }
+    }
+
+    pub fn links(&self, id: InstrId) -> &[Link] {
+        self.links[id.index()].get_or_init(|| links(self.module, self.computation, &self[id]))
+    }
+
+    /// The link that gives one dimension of an instruction's result.
+    pub fn link_to(&self, id: InstrId, dim: usize) -> Option<&Link> {
+        self.links(id).iter().find(|link| link.result == Some(dim))
+    }
+
+    /// Where an array would be without nests.
+    pub fn home(&self, id: InstrId) -> Home {
+        match self[id].op {
+            Op::Reshape => Home::Nowhere,
+            _ if prepare::computes_tuple(&self[id]) => Home::Nowhere,
+            Op::GetTupleElement(_) => self.homes[id.index()].max(Home::Cache),
+            _ => self.homes[id.index()],
+        }
+    }
+
+    /// Whether a tile should compute an array again rather than be given it.
+    pub fn is_repeatable(&self, id: InstrId) -> bool {
+        match self[id].op {
+            Op::Constant(_) => array(&self[id].shape).elements() == 1,
+            _ => self[id].control.is_empty() && (self.home(id) == Home::Nowhere || self.cheap[id.index()]),
+        }
+    }
+
+    /// The instruction that does the work of `id`, which may be one of its several results.
+    pub fn maker(&self, id: InstrId) -> InstrId {
+        match (&self[id].op, &self[id].operands[..]) {
+            (Op::GetTupleElement(_), &[tuple]) if prepare::computes_tuple(&self[tuple]) => tuple,
+            _ => id,
+        }
+    }
+
+    pub fn bytes(&self, id: InstrId) -> usize {
+        self[id].shape.bytes()
+    }
+}
+
+/// Whether the op packs or walks a whole operand again for each tile that uses it.
+pub(super) fn is_product(op: &Op) -> bool {
+    matches!(op, Op::Dot(_) | Op::Convolution(_))
+}
+
+/// The nanoseconds of an instruction's arithmetic.
+pub(super) fn work_ns(computation: &Computation, instruction: &Instruction) -> f64 {
+    let (result, operand) =
+        (array(&instruction.shape), |k: usize| array(&computation[instruction.operands[k]].shape));
+    let products = |terms: usize| {
+        result.elements() as f64 * terms as f64 * result.ty().bytes().max(4) as f64 / PRODUCT_BYTES_PER_NS
+    };
+    match &instruction.op {
+        Op::Dot(dot) => products(dot.lhs_contracting.iter().map(|&dim| operand(0).dims()[dim]).product()),
+        Op::Convolution(conv) => products(operand(1).elements() / result.dims()[conv.output.feature].max(1)),
+        Op::DynamicUpdateSlice => operand(1).elements() as f64 / OPS_PER_NS,
+        Op::Scatter(_) => operand(instruction.operands.len() - 1).elements() as f64,
+        Op::Reduce { .. } | Op::TopK { .. } => operand(0).elements() as f64 / OPS_PER_NS,
+        _ if result.elements() == 0 => 0.0,
+        _ => own_cost(computation, instruction).min(64.0) * result.elements() as f64 / OPS_PER_NS,
+    }
+}

@@ -1,0 +1,272 @@
+//! Chooses the nests of a module, the largest array first, and compiles their bodies.
+
+use super::body::{Cutter, Sum};
+use super::cost::{self, Estimate};
+use super::graph::Graph;
+use super::loops::{self, Labels};
+use super::region::{Parts, Region, Role};
+use super::splice::{self, Rebuilt};
+use super::{Body, Nest, Span, recompute, spread};
+use crate::fuse::{self, Fused, Home, Structure};
+use crate::{Options, array};
+use phlox_hlo::{Alias, Computation, ComputationId, InstrId, Module, Op};
+use phlox_shape::{Result, Shape};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::rc::Rc;
+
+/// The most different bodies in one nest: the first tile's, the last one's, and those between.
+const MOST_SPANS: usize = 4;
+const MOST_LEVELS: usize = 3;
+/// The most tiles that add to one total, which would otherwise lose digits.
+const LONGEST_STRETCH: usize = 256;
+
+/// What lasts through the compilation of a module and of its tiles.
+pub(crate) struct Planner<'a> {
+    pub options: &'a Options,
+    /// Layers of a model often have equal tiles.
+    bodies: FxHashMap<(Vec<Structure>, Vec<Alias>), Rc<Body>>,
+    level: usize,
+    decisions: usize,
+}
+
+/// The nests of a module by their `fusion`'s body, and a line for each large array that is in none.
+#[derive(Default)]
+pub(crate) struct Nests {
+    pub nests: Vec<(ComputationId, Nest)>,
+    pub refusals: Vec<String>,
+}
+
+/// A nest that has been decided on.
+struct Choice {
+    region: Region,
+    length: usize,
+    labels: Option<Labels>,
+    /// The number of each span's first tile, and its parts.
+    spans: Vec<(usize, Parts)>,
+}
+
+/// A computation after one decision.
+struct Change {
+    computation: Computation,
+    homes: Vec<Home>,
+    map: Vec<Option<InstrId>>,
+    added: Vec<Computation>,
+}
+
+impl Change {
+    fn new(Rebuilt { computation, homes, map, .. }: Rebuilt, added: Vec<Computation>) -> Self {
+        Self { computation, homes, map, added }
+    }
+}
+
+fn spans(graph: &Graph, region: &Region, length: usize) -> Option<Vec<(usize, Parts)>> {
+    let tiles = region.tiles(length);
+    let mut spans = vec![(0, region.parts(graph, length, 0)?)];
+    // Without halos, only the last tile can differ.
+    let first = if region.has_halos() { 1 } else { tiles.saturating_sub(1).max(1) };
+    let mut before = region.parts(graph, length, first - 1)?;
+    for tile in first..tiles {
+        let parts = region.parts(graph, length, tile)?;
+        let is_cut_short = |(_, item)| region.share(item, length, tile).len() != region.step(item, length);
+        if region.results().any(is_cut_short) || !region.follows(length, &before, &parts) {
+            spans.push((tile, parts.clone()));
+        }
+        (spans.len() <= MOST_SPANS).then_some(())?;
+        before = parts;
+    }
+    Some(spans)
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        Self { options, bodies: FxHashMap::default(), level: 0, decisions: 0 }
+    }
+
+    pub fn plan(&mut self, module: &mut Module) -> Result<Nests> {
+        let (mut nests, mut pending) = (Nests::default(), vec![module.entry_id()]);
+        while let Some(id) = pending.pop().filter(|_| self.level < MOST_LEVELS) {
+            self.plan_computation(module, id, &mut nests)?;
+            let control =
+                module[id].iter().filter(|(_, x)| matches!(x.op, Op::While { .. } | Op::Conditional { .. }));
+            pending.extend(control.flat_map(|(_, x)| x.op.called()));
+        }
+        Ok(nests)
+    }
+
+    /// The instructions to try, the last first: loops, and then large arrays by size.
+    fn seeds(&self, computation: &Computation) -> Vec<InstrId> {
+        let is_seed = |&id: &InstrId| match &computation[id] {
+            x if matches!(x.op, Op::While { .. }) => {
+                self.level == 0 && x.shape.bytes() >= self.options.machine.l1 / 16
+            }
+            x if matches!(x.op, Op::Parameter(_) | Op::Constant(_)) || x.shape.is_tuple() => false,
+            x => id != computation.root() && x.shape.bytes() >= self.options.machine.l2,
+        };
+        let mut seeds = Vec::from_iter(computation.ids().rev().filter(is_seed));
+        seeds.sort_by_key(|&id| (computation[id].shape.is_tuple(), computation[id].shape.bytes()));
+        seeds
+    }
+
+    fn plan_computation(&mut self, module: &mut Module, id: ComputationId, nests: &mut Nests) -> Result<()> {
+        let mut seeds = self.seeds(&module[id]);
+        if seeds.is_empty() {
+            return Ok(());
+        }
+        let (mut homes, mut may_repeat) = (fuse::homes(module, id)?, true);
+        loop {
+            let (graph, mut hopeless) = (Graph::new(module, &module[id], &homes), FxHashSet::default());
+            let (change, is_repeat) = loop {
+                let Some(&seed) =
+                    seeds.last().filter(|_| self.options.most_nests.is_none_or(|most| self.decisions < most))
+                else {
+                    return Ok(());
+                };
+                let is_huge =
+                    graph.bytes(seed) > self.options.machine.l3 && graph.home(seed) != Home::Nowhere;
+                if let Some(new) =
+                    (may_repeat && is_huge).then(|| recompute::recompute(&graph, seed)).flatten()
+                {
+                    break (Change::new(new, Vec::new()), true);
+                }
+                (may_repeat, _) = (true, seeds.pop());
+                match self.choose(&graph, (id, seed), &mut hopeless) {
+                    Ok(choice) => break (self.build(&graph, &choice, nests)?, false),
+                    Err(Some(why)) => nests
+                        .refusals
+                        .push(format!("{}: in no nest because {why}", fuse::describe(&graph[seed]))),
+                    Err(None) => {}
+                }
+            };
+            self.decisions += 1;
+            seeds = seeds.into_iter().filter_map(|seed| change.map[seed.index()]).collect();
+            (module[id], homes, may_repeat) = (change.computation, change.homes, !is_repeat);
+            change.added.into_iter().for_each(|computation| _ = module.push(computation));
+            if is_repeat {
+                // The copies are new seeds, and come straight after their originals.
+                let known = FxHashSet::from_iter(change.map.into_iter().flatten());
+                let copies = self.seeds(&module[id]).into_iter().filter(|seed| !known.contains(seed));
+                let at = seeds.len().saturating_sub(1);
+                seeds.splice(at..at, copies);
+            }
+        }
+    }
+
+    /// The best nest around `seed`, or why there is none if that is worth saying. `hopeless` remembers the
+    /// dimensions that were part of a region that did not pay, since they would give the same region again.
+    fn choose(
+        &self,
+        graph: &Graph,
+        (computation, seed): (ComputationId, InstrId),
+        hopeless: &mut FxHashSet<(InstrId, Option<usize>)>,
+    ) -> Result<Choice, Option<&'static str>> {
+        let machine = &self.options.machine;
+        if let Op::While { .. } = graph[seed].op {
+            let (region, labels, length) = loops::plan(graph, (computation, seed), machine).ok_or(None)?;
+            let spans = spans(graph, &region, length).ok_or(None)?;
+            return Ok(Choice { region, length, labels: Some(labels), spans });
+        }
+        if graph.home(seed) != Home::Memory {
+            return Err(None);
+        }
+        let (bytes, sizes) = (graph.bytes(seed), array(&graph[seed].shape).dims());
+        let (mut found, mut why) =
+            (Vec::<(Estimate, Choice)>::new(), "along each axis some reader needs all of it");
+        for dim in (0..sizes.len()).filter(|&dim| sizes[dim] > 1) {
+            if hopeless.contains(&(seed, Some(dim))) {
+                why = "tiles would cost more than they save";
+                continue;
+            }
+            let mut known = 0;
+            for least in [bytes / 2, bytes / 16, 0].map(|least| least.max(machine.l2 / 2)) {
+                let Some(region) = spread::grow(graph, (seed, dim), least) else { break };
+                if std::mem::replace(&mut known, region.items.len()) == known {
+                    break;
+                }
+                why = "tiles would cost more than they save";
+                let mut estimates = cost::estimates(graph, &region, machine).into_iter().take(3);
+                match estimates.find_map(|estimate| Some((estimate, spans(graph, &region, estimate.length)?)))
+                {
+                    Some((estimate, spans)) => found
+                        .push((estimate, Choice { region, length: estimate.length, labels: None, spans })),
+                    None if least >= bytes / 2 => {
+                        let alike = region.items.iter().filter(|item| {
+                            item.is_member && !item.is_result && graph.bytes(item.id) == bytes
+                        });
+                        hopeless.extend(alike.map(|item| (item.id, item.dim())));
+                    }
+                    None => {}
+                }
+            }
+        }
+        // An axis that costs nothing to cut goes outermost, even if its tiles are still large: they are cut again.
+        let best =
+            found.iter().map(|found| found.0).max_by(|a, b| a.gain.total_cmp(&b.gain)).ok_or(Some(why))?;
+        let rank = |x: &Estimate| (x.is_free && x.absorbed >= 0.9 * best.absorbed, x.gain as u64);
+        found.into_iter().rev().max_by_key(|found| rank(&found.0)).map(|found| found.1).ok_or(None)
+    }
+
+    fn body(&mut self, module: Module) -> Result<Rc<Body>> {
+        let key = (module.ids().map(|id| fuse::structure(&module[id])).collect(), module.aliases.clone());
+        if let Some(body) = self.bodies.get(&key) {
+            return Ok(body.clone());
+        }
+        self.level += 1;
+        let fused = phlox_passes::optimize(&module, &self.options.passes)
+            .and_then(|module| Fused::plan(module, self));
+        self.level -= 1;
+        let fused = fused?;
+        let body = Rc::new(Body { plan: phlox_buffers::assign(fused.module())?, fused });
+        self.bodies.insert(key, body.clone());
+        Ok(body)
+    }
+
+    fn build(&mut self, graph: &Graph, choice: &Choice, nests: &mut Nests) -> Result<Change> {
+        let (Choice { region, length, labels, .. }, machine) = (choice, self.options.machine);
+        let inputs = region.items.iter().filter(|item| matches!(item.role, Role::Input(_)));
+        let mut inputs = Vec::from_iter(inputs.map(|item| item.id));
+        inputs.sort_unstable();
+        inputs.dedup();
+        let (cutter, tiles) = (
+            Cutter { graph, region, length: *length, inputs: &inputs, labels: labels.as_ref() },
+            region.tiles(*length),
+        );
+        let mut spans = Vec::new();
+        for (number, (first, parts)) in choice.spans.iter().enumerate() {
+            let (tile, end) =
+                (cutter.tile(*first, parts)?, choice.spans.get(number + 1).map_or(tiles, |next| next.0));
+            spans.push(Span {
+                tiles: end - first,
+                body: self.body(tile.module)?,
+                parameters: tile.parameters,
+                results: tile.results,
+            });
+        }
+
+        let shapes = |ids: &mut dyn Iterator<Item = InstrId>| Vec::from_iter(ids.map(|id| &graph[id].shape));
+        let carried =
+            Vec::from_iter(region.results().filter(|(_, item)| item.is_carried()).map(|(_, item)| item.id));
+        let operands = shapes(&mut inputs.iter().chain(&carried).copied());
+        let results = shapes(&mut region.results().map(|(_, item)| item.id));
+        let bytes = spans.iter().map(|span| span.bytes(&operands, &results)).max().unwrap_or(0);
+        let total: usize =
+            carried.iter().map(|&id| Ok(Sum::of(graph, id)?.shape.bytes())).sum::<Result<_>>()?;
+        let wanted = cost::stretches(&machine, tiles, total);
+        // Each thread would need that much memory.
+        let is_sequential = wanted < 2 || bytes > machine.l3 / 2 && labels.is_none();
+        let stretches = if is_sequential { 1 } else { wanted }.max(tiles.div_ceil(LONGEST_STRETCH));
+
+        let (meaning, body) = (
+            splice::meaning(graph, region, &inputs, stretches)?,
+            ComputationId::new(graph.module.ids().len()),
+        );
+        let (shape, scratch_bytes): (Shape, _) =
+            (meaning.result_shape().clone(), if is_sequential { bytes } else { 0 });
+        let step = splice::Step { region, inputs: &inputs, stretches, scratch_bytes, shape, body };
+        let (new, mut added) = splice::splice(graph, &step)?;
+        added.insert(0, meaning);
+        nests
+            .nests
+            .push((body, Nest { size: region.size(), length: *length, spans, stretches, is_sequential }));
+        Ok(Change::new(new, added))
+    }
+}
