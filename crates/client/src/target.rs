@@ -49,3 +49,8 @@ impl FromStr for Cpu {
         })
     }
 }
+
+/// What the user says of the CPU's caches, in place of what is detected.
+pub(crate) fn machine_changes() -> String {
+    std::env::var_os("PHLOX_MACHINE").unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -94,7 +94,8 @@ fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> 
     })?;
     hooks.dump(Stage::Optimised, || Ok(optimised.to_string()))?;
 
-    let mut planned = phlox_kernels::Machine::detect().with(&options.machine)?;
+    let mut planned =
+        phlox_kernels::Machine::detect().with(&options.machine).map_err(|error| error.at("the machine"))?;
     planned.isa = isa;
     let planning = phlox_codegen::Options { machine: planned, passes, most_nests: options.most_nests };
     let fused = hooks.run("fuse", || Fused::new(optimised, &planning))?;

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 fn run(module: &Module, settings: &Settings, hooks: &Hooks) -> Result<Compiled> {
     let mut options = Options::default();
     (options.keep_denormals, options.isa) = (settings.keep_denormals, Some(Cpu::isa(settings.cpu)));
+    options.machine = crate::target::machine_changes();
     phlox_compiler::compile(module, &options, hooks)
 }
 

@@ -37,7 +37,7 @@ pub(crate) fn key(module: &Module, settings: &Settings) -> Key {
     let Settings { keep_denormals, cpu, assignment, portable } = settings;
     Key::of(&(
         env!("PHLOX_COMPILER_HASH"),
-        Cpu::isa(*cpu),
+        (Cpu::isa(*cpu), phlox_kernels::Machine::detect(), crate::target::machine_changes()),
         keep_denormals,
         assignment,
         portable,

@@ -36,6 +36,9 @@ pub(crate) struct Nests {
     pub refusals: Vec<String>,
 }
 
+/// The dimensions that were part of a region that did not pay. They would give the same region again.
+type Hopeless = FxHashSet<(InstrId, Option<usize>)>;
+
 /// A nest that has been decided on.
 struct Choice {
     region: Region,
@@ -112,52 +115,56 @@ impl<'a> Planner<'a> {
         if seeds.is_empty() {
             return Ok(());
         }
-        let (mut homes, mut may_repeat) = (fuse::homes(module, id)?, true);
-        loop {
-            let (graph, mut hopeless) = (Graph::new(module, &module[id], &homes), FxHashSet::default());
-            let (change, is_repeat) = loop {
-                let Some(&seed) =
-                    seeds.last().filter(|_| self.options.most_nests.is_none_or(|most| self.decisions < most))
-                else {
-                    return Ok(());
-                };
-                let is_huge =
-                    graph.bytes(seed) > self.options.machine.l3 && graph.home(seed) != Home::Nowhere;
-                if let Some(new) =
-                    (may_repeat && is_huge).then(|| recompute::recompute(&graph, seed)).flatten()
-                {
-                    break (Change::new(new, Vec::new()), true);
+        let (mut homes, l3) = (fuse::homes(module, id)?, self.options.machine.l3);
+        seeds.retain(|&seed| module[id][seed].shape.bytes() > l3);
+        self.decide(module, id, &mut homes, seeds, |_, graph, seed, _| {
+            Ok(recompute::recompute(graph, seed).map(|new| Change::new(new, Vec::new())))
+        })?;
+        let seeds = self.seeds(&module[id]);
+        self.decide(module, id, &mut homes, seeds, |planner, graph, seed, hopeless| {
+            match planner.choose(graph, (id, seed), hopeless) {
+                Ok(choice) => planner.build(graph, &choice, nests).map(Some),
+                Err(why) => {
+                    let refusal = |why| format!("{}: in no nest because {why}", fuse::describe(&graph[seed]));
+                    nests.refusals.extend(why.map(refusal));
+                    Ok(None)
                 }
-                (may_repeat, _) = (true, seeds.pop());
-                match self.choose(&graph, (id, seed), &mut hopeless) {
-                    Ok(choice) => break (self.build(&graph, &choice, nests)?, false),
-                    Err(Some(why)) => nests
-                        .refusals
-                        .push(format!("{}: in no nest because {why}", fuse::describe(&graph[seed]))),
-                    Err(None) => {}
-                }
-            };
-            self.decisions += 1;
-            seeds = seeds.into_iter().filter_map(|seed| change.map[seed.index()]).collect();
-            (module[id], homes, may_repeat) = (change.computation, change.homes, !is_repeat);
-            change.added.into_iter().for_each(|computation| _ = module.push(computation));
-            if is_repeat {
-                // The copies are new seeds, and come straight after their originals.
-                let known = FxHashSet::from_iter(change.map.into_iter().flatten());
-                let copies = self.seeds(&module[id]).into_iter().filter(|seed| !known.contains(seed));
-                let at = seeds.len().saturating_sub(1);
-                seeds.splice(at..at, copies);
             }
-        }
+        })
     }
 
-    /// The best nest around `seed`, or why there is none if that is worth saying. `hopeless` remembers the
-    /// dimensions that were part of a region that did not pay, since they would give the same region again.
+    /// Tries each seed once, the last first, on the computation as the earlier ones have left it.
+    fn decide(
+        &mut self,
+        module: &mut Module,
+        id: ComputationId,
+        homes: &mut Vec<Home>,
+        mut seeds: Vec<InstrId>,
+        mut attempt: impl FnMut(&mut Self, &Graph, InstrId, &mut Hopeless) -> Result<Option<Change>>,
+    ) -> Result<()> {
+        while !seeds.is_empty() && self.options.most_nests.is_none_or(|most| self.decisions < most) {
+            let (graph, mut hopeless) = (Graph::new(module, &module[id], homes), Hopeless::default());
+            // The decision is counted first, so that those within its tiles come after it.
+            self.decisions += 1;
+            let attempts =
+                std::iter::from_fn(|| seeds.pop()).map(|seed| attempt(self, &graph, seed, &mut hopeless));
+            let Some(change) = attempts.filter_map(Result::transpose).next().transpose()? else {
+                self.decisions -= 1;
+                break;
+            };
+            seeds = seeds.into_iter().filter_map(|seed| change.map[seed.index()]).collect();
+            (module[id], *homes) = (change.computation, change.homes);
+            change.added.into_iter().for_each(|computation| _ = module.push(computation));
+        }
+        Ok(())
+    }
+
+    /// The best nest around `seed`, or why there is none if that is worth saying.
     fn choose(
         &self,
         graph: &Graph,
         (computation, seed): (ComputationId, InstrId),
-        hopeless: &mut FxHashSet<(InstrId, Option<usize>)>,
+        hopeless: &mut Hopeless,
     ) -> Result<Choice, Option<&'static str>> {
         let machine = &self.options.machine;
         if let Op::While { .. } = graph[seed].op {

@@ -25,12 +25,18 @@ fn along(graph: &Graph, seed: InstrId, dim: usize) -> Option<Repeats> {
         matches!(spread.state(id), State::Cut(link) if link.result.is_some())
             && 2 * elements(id) >= elements(seed)
     };
-    is_large(seed).then_some(())?;
+    (is_large(seed) && graph.home(seed) != Home::Nowhere).then_some(())?;
     let is_late = |&id: &InstrId| {
         matches!(spread.state(id), State::After)
             && graph[id].operands.iter().any(|&operand| is_large(operand))
     };
     let readers = BTreeSet::from_iter(spread.ids().filter(is_late));
+    // A reader that has nothing else to wait for is late because it needs the array whole, and would need a copy so too.
+    let is_early = |&id: &InstrId| match spread.state(id) {
+        State::Cut(link) => link.result.is_some(),
+        state => matches!(state, State::Before),
+    };
+    (!readers.iter().any(|&id| graph[id].operands.iter().all(is_early))).then_some(())?;
     let (mut copied, mut pending) = (BTreeSet::new(), Vec::from_iter(readers.iter().copied()));
     while let Some(id) = pending.pop() {
         pending.extend(
@@ -45,7 +51,6 @@ pub(super) fn recompute<'a>(graph: &'a Graph<'a>, seed: InstrId) -> Option<Rebui
     let sizes = array(&graph[seed].shape).dims();
     let each = (0..sizes.len()).filter(|&dim| sizes[dim] > 1).filter_map(|dim| along(graph, seed, dim));
     let Repeats { copied, readers } = each.min_by_key(|repeats| repeats.readers.len())?;
-    // A reader that is late only because it cannot be cut would need the copy whole.
     let is_cuttable = |&id: &InstrId| !graph.links(id).is_empty();
     let is_kept = |id: &&InstrId| graph.home(**id) == Home::Memory;
     let kept: usize = copied.iter().filter(is_kept).map(|&id| graph.bytes(id)).max()?;
