@@ -1,12 +1,29 @@
 //! Chooses the work that a loop's body can leave to the code before the loop.
 
-use super::{Loop, element};
+use super::{Loop, element, induction::ranges};
 use crate::rewrite::Site;
-use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Op, Value};
+use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Module, Op, Value};
 use phlox_shape::Shape;
 
 /// A value this small is worth keeping, however little it is made from.
 const SMALL_BYTES: usize = 1024;
+
+/// Whether an instruction ends without failing, whatever its operands.
+fn always_ends(module: &Module, computation: &Computation, id: InstrId) -> bool {
+    let Instruction { op, operands, .. } = &computation[id];
+    let callees_end =
+        || op.called().all(|callee| module[callee].ids().all(|id| always_ends(module, &module[callee], id)));
+    match *op {
+        Op::While { condition, body } => {
+            let view = Loop::new(&module[condition], &module[body]);
+            view.is_some_and(|view| view.trips(&ranges(computation, operands[0])).is_some()) && callees_end()
+        }
+        Op::Conditional { .. } => callees_end(),
+        // LAPACK reports what went wrong in its results.
+        Op::CustomCall(ref call) => call.target.starts_with("lapack_"),
+        _ => !matches!(op, Op::Call { .. }),
+    }
+}
 
 pub(super) struct Invariants<'a> {
     body: &'a Computation,
@@ -25,8 +42,8 @@ impl<'a> Invariants<'a> {
             let weight = match op {
                 Op::Constant(_) => Some(shape.bytes()),
                 _ if element(body, id).is_some_and(|k| view.is_invariant(k)) => Some(shape.bytes()),
-                // The loop may make no trips, and these may fail or never end.
-                Op::While { .. } | Op::Conditional { .. } | Op::Call { .. } | Op::CustomCall(_) => None,
+                // The loop may make no trips.
+                _ if !always_ends(site.module, body, id) => None,
                 Op::Parameter(_) | Op::OptBarrier => None,
                 _ if site.has_effect(op) => None,
                 _ => inputs.map(|inputs| inputs.min(shape.bytes())),

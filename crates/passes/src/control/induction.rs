@@ -7,6 +7,8 @@ use phlox_shape::{Literal, Shape};
 
 /// How far into a conjunction a test of a counter is looked for.
 const MAX_CONJUNCTION_DEPTH: usize = 4;
+/// No loop gets through this many trips, which would take decades.
+const ENDLESS: i128 = 1 << 62;
 /// How many ops may lie between a counter and what is computed from it.
 const MAX_PROGRESSION_DEPTH: usize = 6;
 
@@ -48,7 +50,11 @@ impl Progression {
 
 /// The range of each element of a loop's state before the first trip.
 pub(super) fn starts(site: &Site) -> Vec<Option<Range>> {
-    site.operand(0).operands.iter().map(|&id| constant_range(site.computation, id)).collect()
+    ranges(site.computation, site.instruction.operands[0])
+}
+
+pub(super) fn ranges(computation: &Computation, tuple: InstrId) -> Vec<Option<Range>> {
+    computation[tuple].operands.iter().map(|&id| constant_range(computation, id)).collect()
 }
 
 fn constant_range(computation: &Computation, id: InstrId) -> Option<Range> {
@@ -179,13 +185,13 @@ impl<'a> Loop<'a> {
         let range = |k: usize| match &guard {
             _ if self.is_invariant(k) => starts[k],
             Some(guard) if guard.counter == k => Some(guard.values),
-            Some(guard) => {
-                let (start, travel) = (starts[k]?, self.step(k)?.checked_mul(guard.most_trips - 1)?);
+            _ => {
+                let trips = guard.as_ref().map_or(ENDLESS, |guard| guard.most_trips);
+                let (start, travel) = (starts[k]?, self.step(k)?.checked_mul(trips - 1)?);
                 let range =
                     start.hull(Range::new(start.low.checked_add(travel)?, start.high.checked_add(travel)?));
                 range.within(self.whole_range(k)?).then_some(range)
             }
-            None => None,
         };
         (0..starts.len()).map(range).collect()
     }

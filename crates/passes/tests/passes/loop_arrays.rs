@@ -115,3 +115,24 @@ fn a_loop_that_reads_its_total_starts_from_its_own_zeros() {
     });
     compare(&looks, Agreement::Exact, 2);
 }
+
+#[test]
+fn an_inner_loop_that_repeats_itself_is_hoisted_if_it_must_end() {
+    for (counted, outer_loops) in [(true, 2), (false, 1)] {
+        let nest = module(|b| {
+            let (x, y) = (b.parameter(Shape::array(S32, [5])), b.parameter(Shape::array(S32, [5])));
+            b.for_loop(9, &[x], |_, x| {
+                let inner = match counted {
+                    true => b.for_loop(9, &[y], |_, y| vec![y[0] * 3 + 1])[0],
+                    false => b.while_loop(y, |y| y.sum(&[0]).gt(0), |y| y / 2),
+                };
+                vec![x[0] * inner]
+            })[0]
+        });
+        let optimised = compare(&nest, Agreement::Exact, 1);
+        assert_eq!(
+            optimised.entry().iter().filter(|(_, x)| matches!(x.op, Op::While { .. })).count(),
+            outer_loops
+        );
+    }
+}
