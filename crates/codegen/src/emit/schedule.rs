@@ -49,6 +49,8 @@ pub(crate) struct Plan {
 const SCALARS: usize = 4;
 /// The most vectors that are spelled out in place of a loop.
 const UNROLLED_VECTORS: usize = 8;
+/// Past this many instructions in a loop, allocating registers takes more than linear time.
+const CROWDED: f64 = 2000.0;
 
 impl Plan {
     /// If the stage's ranges are cut at multiples of some length, `multiple` gives it.
@@ -167,6 +169,7 @@ impl Search<'_> {
         // Twice the code must buy a tenth of the time, part of which memory takes whatever the schedule.
         let weight = function.weight(self.target);
         let price = (cycles + self.memory_cycles + charge * weight) * (weight + 100.0).powf(0.15 * charge);
+        let price = price * (weight / CROWDED).max(1.0).powf(1.5);
         failure.map_or(Ok(Trial { schedule, cycles, price, breaks }), Err)
     }
 
