@@ -19,6 +19,8 @@ const UNROLLED: usize = 4;
 /// Each share of the target looks at every index, which costs about a tenth of updating this many bytes.
 const BYTES_PER_SHARE: usize = 64;
 const MOST_SHARES: usize = 16;
+/// Memory is fetched ahead, so threads that took shorter windows in turn would each read them all.
+const SHARED_WINDOW_BYTES: usize = 512;
 /// Fewer bytes of updates than this are not worth sharing out.
 const SHARED_BYTES: usize = 1 << 20;
 
@@ -67,9 +69,10 @@ impl<'a> Windows<'a> {
         let first = usize::from(numbers.index_vector == 0);
         // Such windows either coincide or are apart.
         let aligned = numbers.index_map.iter().all(|&dim| extents[dim] == 1);
+        let is_wide = size * update.ty().bytes() >= SHARED_WINDOW_BYTES;
         let split = if numbers.indices_batching.contains(&first) {
             Split::Batches(indices.dims()[first])
-        } else if aligned && count >= FEWEST_WINDOWS && update.bytes() >= SHARED_BYTES {
+        } else if aligned && is_wide && count >= FEWEST_WINDOWS && update.bytes() >= SHARED_BYTES {
             let shares = (size * update.ty().bytes() / BYTES_PER_SHARE).min(target.elements() / size);
             Split::Shares(1 << shares.clamp(1, MOST_SHARES).ilog2())
         } else {

@@ -470,3 +470,22 @@ fn scatters_of_many_windows() {
         );
     }
 }
+
+#[test]
+fn long_scatters_are_cut_or_wait_for_their_updates() {
+    let program = |count: usize, update: &str, combiner: &str| {
+        format!("
+        x = T[6] parameter(0) at = s8[{count},1] parameter(1) u = T[{count}] parameter(2) v = T[{count}] {update}(u)
+        ROOT r = T[6] scatter(x, at, v), update_window_dims={{}}, inserted_window_dims={{0}},
+          scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply={combiner}")
+    };
+    exact(&["s32"], &program(66_001, "abs", "add"));
+    close(&["f32"], &program(33_000, "exponential", "max"));
+}
+
+#[test]
+fn many_columns_are_joined() {
+    let columns: String = (0..19).map(|i| format!("c{i} = T[3,7,1] parameter({i})\n")).collect();
+    let names = Vec::from_iter((0..19).map(|i| format!("c{i}"))).join(", ");
+    exact(&["f32", "u8"], &format!("{columns} ROOT r = T[3,7,19] concatenate({names}), dimensions={{2}}"));
+}
