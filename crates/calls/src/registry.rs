@@ -127,6 +127,12 @@ impl Registry {
         self.registered(name).is_some() || crate::builtin::find(name).is_some()
     }
 
+    /// Whether a name is bound to something of the user's.
+    #[doc(hidden)]
+    pub fn is_bound(&self, name: &str) -> bool {
+        self.registered(name).is_some()
+    }
+
     fn registered(&self, name: &str) -> Option<Arc<dyn Target>> {
         self.targets.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
     }

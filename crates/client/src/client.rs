@@ -160,7 +160,8 @@ impl Client {
         cancel: Option<&AtomicBool>,
     ) -> Result<Executable> {
         let _span = tracing::debug_span!("compile", module = module.name).entered();
-        let (module, settings) = compile::specialise(module, options)?;
+        let (mut module, settings) = compile::specialise(module, options)?;
+        compile::keep_bound_calls(&mut module, self.calls());
         Executable::new(self, module, settings, |module, settings, key| {
             self.0.caches.get(self.backend(), key, scope, cancel, module, settings)
         })

@@ -9,6 +9,7 @@ mod emit;
 mod fuse;
 pub mod kir;
 mod library;
+mod linalg;
 mod lower;
 mod math;
 mod nest;

@@ -14,7 +14,7 @@ pub(crate) use key::key;
 pub(crate) use partition::partitioned;
 pub use signature::{Donation, Parameter};
 pub(crate) use signature::{Signature, leaves, shardings};
-pub(crate) use specialise::specialise;
+pub(crate) use specialise::{keep_bound_calls, specialise};
 
 use crate::Cpu;
 use crate::backend::{Backend, Code};

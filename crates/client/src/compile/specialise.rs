@@ -168,3 +168,18 @@ fn pair_donors(module: &mut Module) {
         });
     }
 }
+
+/// Stops the compiler from generating a routine of LAPACK whose name the user has bound to something else.
+pub(crate) fn keep_bound_calls(module: &mut Module, calls: &phlox_calls::Registry) {
+    for computation in module.ids() {
+        for id in module[computation].ids() {
+            let instruction = &mut module[computation][id];
+            if let phlox_hlo::Op::CustomCall(call) = &instruction.op
+                && call.target.starts_with("lapack_")
+                && calls.is_bound(&call.target)
+            {
+                instruction.info_mut().frontend_attributes.insert("inlineable".into(), "false".into());
+            }
+        }
+    }
+}

@@ -39,6 +39,17 @@ fn a_target_prepares_once_and_gets_typed_arrays_and_threads() {
 }
 
 #[test]
+fn a_bound_name_replaces_a_routine_that_would_be_generated() {
+    let (client, device) = setup();
+    client.calls().register_fn("lapack_sgeqrf_ffi", |call| call.result(0).map(|result| result.fill(7f32)));
+    let text = "ENTRY main { x = f32[4] parameter(0)  a = f32[2,2] reshape(x)
+        qr = (f32[2,2], f32[2]) custom-call(a), custom_call_target=\"lapack_sgeqrf_ffi\"
+        r = f32[2,2] get-tuple-element(qr), index=0  ROOT y = f32[4] reshape(r) }";
+    let factor = client.compile(&module(text), &CompileOptions::default()).unwrap();
+    assert_eq!(get(&factor.run(&[Keep(&put(&device, 2.0))]).unwrap()[0]), 7.0);
+}
+
+#[test]
 fn errors_and_panics_name_the_callers_own_line() {
     let (client, device) = setup();
     fails(

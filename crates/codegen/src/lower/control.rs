@@ -1,9 +1,10 @@
 //! Compiles a loop of small steps into one function, with its small arrays in registers.
 
 use super::pipeline::{CYCLES_PER_NS, buffer, rough_cycles};
-use super::{Lowering, number};
+use super::{Lowering, number, routine::wanted};
 use crate::emit::Placement;
 use crate::kir::{Access, Builder, Kind, Val};
+use crate::linalg::Routine;
 use crate::prepare::is_allocation;
 use phlox_buffers::{Action, Block, BufferId, Location};
 use phlox_executor::program::{Step, Work};
@@ -18,6 +19,8 @@ const DISPATCH_CYCLES: f64 = 40.0;
 const INLINE_CYCLES: f64 = 30000.0;
 /// The most instructions in one function.
 const MAX_SIZE: usize = 3000;
+/// What a routine of linear algebra counts as.
+const ROUTINE_SIZE: usize = 40;
 /// In a longer one, values from before the loop would only wait on the stack.
 const HOISTING_SIZE: usize = 600;
 /// The largest array that is kept in the function's own frame, and the most bytes of them.
@@ -78,6 +81,13 @@ impl<'a> Lowering<'a> {
             .then_some((*stage, slots.iter().map(buffer).collect::<Option<_>>()?))
     }
 
+    /// The routine that an action is, if it is short enough to go in a loop's function.
+    fn inline_routine(&self, computation: &Computation, action: &Action) -> Option<Routine> {
+        let Action::Run { instr, .. } = action else { return None };
+        Routine::of(computation, &computation[*instr], self.target)
+            .filter(|found| found.rough_cycles() < INLINE_CYCLES)
+    }
+
     fn is_inline_control(&self, action: &Action) -> bool {
         match action {
             Action::While { swaps, .. } => swaps.is_empty(),
@@ -94,6 +104,9 @@ impl<'a> Lowering<'a> {
                     let stage = &self.fused.stages[stage];
                     (survey.steps, survey.size) = (survey.steps + 1, survey.size + stage.body.len());
                     survey.cycles += rough_cycles(stage);
+                } else if let Some(routine) = self.inline_routine(computation, inner) {
+                    (survey.steps, survey.size) = (survey.steps + 1, survey.size + ROUTINE_SIZE);
+                    survey.cycles += routine.rough_cycles();
                 } else if self.is_inline_control(inner) {
                     survey.steps += 1;
                     self.survey(inner, survey);
@@ -217,6 +230,13 @@ impl<'a> Lowering<'a> {
                 b.switch(selector, branches.len(), |case| {
                     outcome = outcome.clone().and(self.inline_block(function, &branches[case]))
                 });
+            }
+            Action::Run { instr, operands, results, .. }
+                if let Some(routine) = self.inline_routine(computation, action) =>
+            {
+                let homes = Vec::from_iter(operands.iter().chain(results).map(|id| function.homes[id]));
+                routine.emit(b, &homes, &wanted(computation, *instr), None);
+                function.cost_ns += (routine.rough_cycles() / CYCLES_PER_NS) as u64;
             }
             _ if allocates(computation, action) => {}
             _ => {

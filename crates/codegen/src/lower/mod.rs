@@ -3,11 +3,13 @@
 mod control;
 mod nest;
 mod pipeline;
+mod routine;
 
 use crate::Target;
 use crate::emit::{self, Placement, Plan};
 use crate::fuse::Fused;
 use crate::kir::Function;
+use crate::linalg::Routine;
 use phlox_buffers::{self as buffers, Action};
 use phlox_executor::program::{
     self, Block, BufferId, Exchange, Host, HostOp, KernelId, Location, Program, Step, Work,
@@ -106,6 +108,7 @@ struct Lowering<'a> {
 struct Shared {
     target: Target,
     kernels: Vec<Function>,
+    routines: FxHashMap<(Routine, Vec<bool>), KernelId>,
     constants: Vec<SharedBytes>,
     /// Each body that has been lowered, by its address.
     bodies: FxHashMap<*const Fused, (Block, Vec<program::Buffer>)>,
@@ -122,8 +125,8 @@ pub fn lower(
     target: Target,
     keep_denormals: bool,
 ) -> Result<(Program, Vec<Function>)> {
-    let mut shared =
-        Shared { target, kernels: Vec::new(), constants: Vec::new(), bodies: FxHashMap::default() };
+    let (kernels, routines, constants, bodies) = Default::default();
+    let mut shared = Shared { target, kernels, routines, constants, bodies };
     let (entry, buffers) = shared.lower(fused, plan)?;
     let Shared { kernels: functions, constants, .. } = shared;
     let (isa, kernels, arena_bytes) = (fused.isa, functions.len() as u32, plan.arena_bytes);
@@ -192,7 +195,14 @@ impl<'a> Lowering<'a> {
             }
             Action::Run { instr, ref operands, ref results, scratch } => {
                 let instruction = &computation[instr];
-                let (work, cost_ns) = self.run(computation, instruction, operands, results, scratch)?;
+                let (work, cost_ns) = match Routine::of(computation, instruction, self.target) {
+                    Some(found) => self.routine(
+                        found,
+                        routine::wanted(computation, instr),
+                        &numbers(&[&operands[..], results].concat()),
+                    ),
+                    None => self.run(computation, instruction, operands, results, scratch)?,
+                };
                 let cost = Cost::of(instruction, computation, &self.costs);
                 Step { flops: cost.flops as u64, bytes: cost.bytes as u64, ..step(instr, work, cost_ns) }
             }

@@ -57,6 +57,7 @@ pub(crate) fn prepared(module: &mut Module, old: &Computation) -> Result<(Comput
     for (_, instruction) in old.iter() {
         let mut instruction = instruction.remapped(|id| map[id.index()]);
         unshare_fills(&mut new, &mut instruction);
+        crate::linalg::spare_bands(&mut instruction);
         map.push(append(module, &mut new, instruction)?);
     }
     new.set_root(map[old.root().index()]);
@@ -116,8 +117,12 @@ fn rewrite<'b>(
         op @ Op::Convolution(conv) => convolution::by_taps(conv, &operands(), result)
             .or_else(|| contraction::in_library_types(op, &operands(), result)),
         Op::RaggedDot(ragged) => Some(ragged::canonical(computation, ragged, &operands(), result)),
-        Op::Scatter(scatter) => scatter::by_rows(scatter, &operands()),
-        Op::Concatenate { dim } => concatenate::in_groups(&operands(), *dim),
+        Op::Scatter(scatter) => scatter::by_rows(scatter, &operands())
+            .or_else(|| scatter::in_pieces(module, scatter, &operands()))
+            .or_else(|| scatter::after_its_updates(computation, scatter, &operands())),
+        Op::Concatenate { dim } => {
+            concatenate::as_rows(&operands(), *dim).or_else(|| concatenate::in_groups(&operands(), *dim))
+        }
         Op::BitcastConvert => bitcast::between_widths(operands()[0], result),
         Op::Reduce { dims, reducer } => reduction::split(module, &operands(), dims, *reducer),
         Op::ReduceWindow { .. } => scan::rewrite(module, computation, b, instruction),

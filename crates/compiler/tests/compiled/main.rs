@@ -9,6 +9,7 @@ mod generate;
 mod guarded;
 mod huge;
 mod layers;
+mod linalg;
 mod long_sums;
 mod programs;
 mod random;

@@ -1,0 +1,44 @@
+//! Steps for the custom calls that are generated.
+
+use super::Lowering;
+use crate::kir::Builder;
+use crate::linalg::Routine;
+use phlox_executor::program::{Arg, BufferId, Pipeline, Stage, Work};
+use phlox_hlo::{Computation, InstrId, Op};
+
+/// Which of a call's results anything reads.
+pub(super) fn wanted(computation: &Computation, call: InstrId) -> Vec<bool> {
+    let shape = &computation[call].shape;
+    let mut wanted = vec![!shape.is_tuple(); shape.leaf_count()];
+    for (_, user) in computation.iter().skip(call.index()) {
+        match user.op {
+            Op::GetTupleElement(k) if user.operands[0] == call => wanted[k] = true,
+            _ => {}
+        }
+    }
+    wanted
+}
+
+impl Lowering<'_> {
+    /// `buffers` are the operands and then the results. Gives the time in nanoseconds too.
+    pub(super) fn routine(
+        &mut self,
+        routine: Routine,
+        wanted: Vec<bool>,
+        buffers: &[BufferId],
+    ) -> (Work, u64) {
+        let (rows, cost_ns) =
+            (routine.extent(), (routine.rough_cycles() / super::pipeline::CYCLES_PER_NS) as u64);
+        let key = (routine, wanted);
+        let kernel = self.shared.routines.get(&key).copied().unwrap_or_else(|| {
+            let b = Builder::new(self.target);
+            let arrays = Vec::from_iter((0..buffers.len()).map(|number| b.buffer(number)));
+            key.0.emit(&b, &arrays, &key.1, (rows > 1).then(|| b.range()));
+            let kernel = self.add_kernel(b.finish().with_registers(self.target));
+            *self.shared.routines.entry(key).or_insert(kernel)
+        });
+        let stages =
+            vec![Stage { kernel, scale: 1, args: buffers.iter().copied().map(Arg::Buffer).collect() }];
+        (Work::Pipeline(Pipeline { rows, grain: 1, block: rows, stages, ..Pipeline::default() }), cost_ns)
+    }
+}
