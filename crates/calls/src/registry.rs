@@ -39,6 +39,7 @@ impl<F: Fn(&Site) -> Result<Arc<dyn Handler>> + Send + Sync> Target for F {
 pub struct Registry {
     targets: Arc<RwLock<BTreeMap<String, Arc<dyn Target>>>>,
     checks_late: bool,
+    defers_callbacks: bool,
 }
 
 /// A run's threads, in the float mode that code from elsewhere expects.
@@ -64,13 +65,18 @@ fn unflushed(handler: Arc<dyn Handler>) -> Arc<dyn Handler> {
     })
 }
 
+/// Whether JAX gives this name to a call of a Python function at run time.
+fn is_callback(name: &str) -> bool {
+    name.ends_with("_python_cpu_callback")
+}
+
 /// The error for a name that is not bound, which says what a JAX user wrote if that is known.
 fn unknown(name: &str) -> Error {
     let written = match name {
         "xla_buffer_python_cpu_callback" => "`buffer_callback`",
         "CustomSPMDPartitioning" => "`custom_partitioning`",
         "InspectSharding" => "`inspect_array_sharding`",
-        _ if name.ends_with("_python_cpu_callback") => "`pure_callback`, `io_callback` or `debug.print`",
+        _ if is_callback(name) => "`pure_callback`, `io_callback` or `debug.print`",
         _ => return Error::new(ErrorKind::NotFound, "no function of that name is registered"),
     };
     let message = format!(
@@ -101,6 +107,14 @@ impl Registry {
     #[must_use]
     pub fn checking_late(self) -> Self {
         Self { checks_late: true, ..self }
+    }
+
+    /// This registry, in which a Python callback that is not bound fails only when it is reached. Many libraries call
+    /// one just to report an error.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn deferring_callbacks(self) -> Self {
+        Self { defers_callbacks: true, ..self }
     }
 
     /// Binds a name, for the programs that are loaded from now on. It replaces any earlier target.
@@ -141,8 +155,12 @@ impl Registry {
         if let Some(target) = self.registered(site.target()) {
             return target.load(site).map(unflushed);
         }
-        match crate::builtin::find(site.target()).ok_or_else(|| unknown(site.target()))?(site) {
-            Err(error) if self.checks_late => Ok(Arc::new(move |_: &mut Call| Err(error.clone()))),
+        let (loaded, is_late) = match crate::builtin::find(site.target()) {
+            Some(load) => (load(site), self.checks_late),
+            None => (Err(unknown(site.target())), self.defers_callbacks && is_callback(site.target())),
+        };
+        match loaded {
+            Err(error) if is_late => Ok(Arc::new(move |_: &mut Call| Err(error.clone()))),
             loaded => loaded,
         }
     }

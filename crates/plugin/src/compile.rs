@@ -2,6 +2,7 @@
 
 use crate::boundary::Handle;
 use crate::client::Client;
+use crate::dump::Dump;
 use crate::executable::Executable;
 use crate::{fork, interrupt, partitioner, settings, xla_options};
 use phlox_client::hlo::{Module, Snapshot};
@@ -11,8 +12,6 @@ use phlox_pjrt_abi::pjrt::client::{Compile, Deserialize, Program};
 use phlox_pjrt_abi::pjrt::{Api, Growing};
 use phlox_proto::option_override_proto::Value;
 use phlox_proto::{CompileOptionsProto, ExecutableBuildOptionsProto, Message};
-use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 fn decode(bytes: &[u8]) -> Result<CompileOptionsProto> {
     CompileOptionsProto::decode(bytes)
@@ -92,15 +91,6 @@ pub fn write_options(executable: &phlox_client::Executable) -> Vec<u8> {
     .encode_to_vec()
 }
 
-/// Writes a program as it arrived, in a form that the `phlox` command reads.
-fn dump(folder: &Path, format: &str, code: &[u8]) -> Result<()> {
-    static COUNT: AtomicUsize = AtomicUsize::new(0);
-    let extension = if format == "mlir" { "mlirbc" } else { "pb" };
-    let path = folder.join(format!("{}-{:04}.{extension}", std::process::id(), COUNT.fetch_add(1, Relaxed)));
-    let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, code));
-    written.map_err(|error| Error::invalid(format!("cannot write {}: {error}", path.display())))
-}
-
 fn compile(client: &'static Client, a: &mut Compile) -> Result<()> {
     fork::check()?;
     ensure!(!a.program.is_null(), "the program is null");
@@ -109,14 +99,15 @@ fn compile(client: &'static Client, a: &mut Compile) -> Result<()> {
         let program = Program::read(a.program);
         (program.code.get(), String::from_utf8_lossy(program.format.get()), a.options.get())
     };
-    if let Some(folder) = &client.settings.dump {
-        dump(folder, &format, code)?;
-    }
-    let mut module = match &*format {
-        "mlir" => stablehlo::read(code)?,
-        "hlo" | "hlo_with_config" => Snapshot::read(code)?.module,
+    let (module, extension) = match &*format {
+        "mlir" => (stablehlo::read(code), "mlirbc"),
+        "hlo" | "hlo_with_config" => (Snapshot::read(code).map(|snapshot| snapshot.module), "pb"),
         _ => return Err(Error::invalid(format!("the format `{format}` is neither `mlir` nor `hlo`"))),
     };
+    let name = module.as_ref().map_or("unreadable", |module| &module.name);
+    let dump = client.settings.dump.as_ref().map(|folder| Dump::new(folder, name));
+    dump.iter().try_for_each(|dump| dump.write(extension, code))?;
+    let mut module = module?;
     let options = decode(options)?;
     if let Some(build) = options.executable_build_options.as_ref().filter(|build| build.num_partitions > 1) {
         open_shardings(&mut module, build, format != "mlir");
@@ -126,7 +117,7 @@ fn compile(client: &'static Client, a: &mut Compile) -> Result<()> {
     partitioner::replace_calls(&mut module)?;
     let inner = client.client.clone();
     let compiled = interrupt::watching(move |cancel| inner.compile_cancellable(&module, &options, cancel))?;
-    a.loaded = Executable::new(client, compiled)?.give();
+    a.loaded = Executable::new(client, compiled, dump)?.give();
     Ok(())
 }
 
@@ -140,7 +131,9 @@ fn deserialize(client: &'static Client, a: &mut Deserialize) -> Result<()> {
         saved = saved.with_assignment(assignment)?;
     }
     let inner = client.client.clone();
-    a.loaded = Executable::new(client, interrupt::watching(move |_| inner.load(&saved))?)?.give();
+    let loaded = interrupt::watching(move |_| inner.load(&saved))?;
+    let dump = client.settings.dump.as_ref().map(|folder| Dump::new(folder, loaded.name()));
+    a.loaded = Executable::new(client, loaded, dump)?.give();
     Ok(())
 }
 

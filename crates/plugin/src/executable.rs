@@ -3,6 +3,7 @@
 use crate::boundary::{Handle, lend};
 use crate::client::Client;
 use crate::device::{MEMORY_KINDS, memory_kind};
+use crate::dump::Dump;
 use crate::{callback, compile, fork, layout, values};
 use phlox_client::ShardedShape;
 use phlox_client::shape::{ArrayShape, Layout, Result, Sharding, ensure};
@@ -12,7 +13,7 @@ use phlox_pjrt_abi::pjrt::executable::{MemoryStats, Strings};
 use phlox_pjrt_abi::pjrt::{self as abi, Api, Extension, Growing, NamedValue, Span, extension::Shardings};
 use phlox_proto::{HloModuleConfigProto, HloModuleProto, HloModuleProtoWithConfig, Message};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// A list of strings as the API gives one.
 struct StringList(Vec<*const u8>, Vec<usize>);
@@ -77,6 +78,8 @@ pub struct State {
     pub results: Leaves,
     pub calls_python: bool,
     pub deleted: AtomicBool,
+    /// Where the arguments of the first run go, until that run.
+    pub snapshot: Option<Mutex<Option<Dump>>>,
     fingerprint: String,
     devices: Vec<*mut abi::Device>,
     places: Vec<[i32; 2]>,
@@ -104,7 +107,11 @@ impl std::ops::Deref for Executable {
 }
 
 impl Executable {
-    pub fn new(client: &'static Client, executable: phlox_client::Executable) -> Result<Self> {
+    pub fn new(
+        client: &'static Client,
+        executable: phlox_client::Executable,
+        dump: Option<Dump>,
+    ) -> Result<Self> {
         let kinds = |name| executable.module().frontend_attributes.get(name);
         let shardings =
             |shapes: Vec<ShardedShape>| Vec::from_iter(shapes.into_iter().map(|shape| shape.sharding));
@@ -134,6 +141,7 @@ impl Executable {
             fingerprint: executable.fingerprint(),
             devices: devices.iter().map(|device| Ok(client.device(device)?.lend())).collect::<Result<_>>()?,
             places: devices.iter().filter_map(place).collect(),
+            snapshot: client.settings.dump_arguments.then(|| Mutex::new(dump)),
             cost: OnceLock::new(),
             optimised: OnceLock::new(),
             executable,

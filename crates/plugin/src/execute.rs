@@ -100,6 +100,10 @@ fn execute(loaded: &Executable, a: &Execute) -> Result<()> {
     let (executable, options) = (&loaded.executable, options(loaded, &given, a.device.is_null())?);
     // SAFETY: the contract.
     let chosen = (!a.device.is_null()).then(|| unsafe { Device::get(a.device) }).transpose()?;
+    if let Some(dump) = loaded.snapshot.as_ref().and_then(|dump| crate::lock(dump).take()) {
+        let buffers = lists.iter().map(|list| list.iter().map(|argument| argument.buffer()).collect());
+        dump.write_snapshot(executable, &buffers.collect::<Vec<_>>())?;
+    }
     let executions = match (chosen, &lists[..]) {
         (None, _) => {
             executable.execute(&lists.iter().map(|list| &list[..]).collect::<SmallVec<[_; 1]>>(), &options)?

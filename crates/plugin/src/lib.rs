@@ -11,6 +11,7 @@ mod callback;
 mod client;
 mod compile;
 mod device;
+mod dump;
 mod event;
 mod executable;
 mod execute;

@@ -5,8 +5,8 @@ use phlox_client::{ClientOptions, CompileOptions};
 use std::{fmt::Display, path::PathBuf, str::FromStr, time::Duration};
 
 /// The options that a variable `PHLOX_NAME` sets.
-const VARIABLES: [&str; 6] =
-    ["threads", "memory_limit", "collective_timeout", "dump_dir", "keep_denormals", "cpu"];
+const VARIABLES: [&str; 7] =
+    ["threads", "memory_limit", "collective_timeout", "dump_dir", "dump_arguments", "keep_denormals", "cpu"];
 
 #[derive(Default)]
 pub struct Settings {
@@ -15,6 +15,8 @@ pub struct Settings {
     pub compile: CompileOptions,
     /// Where to write each program that is compiled.
     pub dump: Option<PathBuf>,
+    /// Whether to write it again with the arguments of its first run.
+    pub dump_arguments: bool,
     /// This process's number, and the number of processes if it is given.
     pub node_id: u32,
     pub nodes: u32,
@@ -70,6 +72,7 @@ impl Settings {
             "collective_timeout" => self.client.collective_timeout = seconds(text)?,
             "cache_dir" => self.client.cache.folder = Some(text.into()),
             "dump_dir" => self.dump = Some(text.into()),
+            "dump_arguments" => self.dump_arguments = flag(text)?,
             "node_id" => self.node_id = parse(text)?,
             "num_nodes" => self.nodes = parse(text)?,
             "partition_index" => {}

@@ -86,6 +86,7 @@ impl Input {
         options.devices =
             last.map_or(module.replicas.saturating_mul(module.partitions), |id| id.saturating_add(1));
         options.synchronous = true;
+        options.calls = options.calls.deferring_callbacks();
         options
     }
 

@@ -34,6 +34,26 @@ def test_variables(script, tmp_path):
     assert any(file.read_bytes().startswith(b"ML\xefR") for file in (tmp_path / "dump").iterdir())
 
 
+def test_a_dump_has_its_functions_name_and_arguments(script, tmp_path):
+    source = """
+        def shift(x):
+            jax.debug.print("ran", ordered=True)
+            return x + 1
+        mesh = jax.make_mesh((2,), ("i",))
+        x = np.arange(100, 164, dtype=np.uint8)
+        f = jax.jit(shift, donate_argnums=0)
+        f(jnp.array(x)), f(jnp.array(x[::-1]))
+        jax.jit(lambda x: x * 2)(jax.device_put(x, jax.NamedSharding(mesh, jax.P("i")))).block_until_ready()
+    """
+    assert (
+        script(source, PHLOX_DUMP_DIR="dump", PHLOX_DUMP_ARGUMENTS="1", JAX_NUM_CPU_DEVICES="2") == "ran\nran"
+    )
+    assert len(list(tmp_path.glob("dump/*-jit_shift.mlirbc"))) == 1
+    for name in ("shift", "_lambda*"):
+        [snapshot] = tmp_path.glob(f"dump/*-jit_{name}.snapshot.pb")
+        assert bytes(range(100, 164)) in snapshot.read_bytes()
+
+
 def test_a_shared_cache_folder_is_a_warning(script, tmp_path):
     (tmp_path / "shared").mkdir()
     (tmp_path / "shared").chmod(0o775)

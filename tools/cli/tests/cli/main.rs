@@ -227,3 +227,32 @@ fn ctrl_c_ends_an_endless_loop() {
         .unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(130));
 }
+
+#[test]
+fn a_python_callback_fails_only_when_it_is_reached() {
+    let shell = Shell::new();
+    let guarded = |target: &str| {
+        format!(
+            r#"HloModule guarded
+            pass {{ ROOT x = f32[] parameter(0) }}
+            report {{
+              x = f32[] parameter(0)
+              ROOT y = f32[] custom-call(x), custom_call_target="{target}", metadata={{source_file="a.py" source_line=7}}
+            }}
+            ENTRY main {{
+              x = f32[] parameter(0)
+              one = f32[] constant(1)
+              bad = pred[] compare(x, one), direction=LT
+              ROOT y = f32[] conditional(bad, x, x), true_computation=report, false_computation=pass
+            }}"#
+        )
+    };
+    shell.write("callback", guarded("xla_ffi_python_cpu_callback"));
+    assert_eq!(shell.prints("run callback k.npy"), "0: f32[] 2\n");
+    shell.prints("profile callback k.npy");
+    shell.prints("compile callback --output saved");
+    shell.says("run saved tiny.npy", 1, "`pure_callback`");
+    shell.says("run callback tiny.npy", 1, "a.py:7");
+    shell.write("other", guarded("missing"));
+    shell.says("run other k.npy", 1, "no function of that name is registered");
+}
