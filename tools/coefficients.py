@@ -54,8 +54,11 @@ def main() -> None:
     print(
         "//! Made by `tools/coefficients.py`. Each `P` has its lowest term first, and comes in rising precision:"
     )
-    print("//! for `f32`, for `f64`, and perhaps for an `f32` function that is computed in `f64`.")
-    reach, quarter = mp.ln(2) / 2 * 1.001, (mp.pi / 4 * 1.01) ** 2
+    print(
+        "//! for `f32`, for `f64`, and, if the first will not do, for an `f32` function that is computed in `f64`."
+    )
+    # An `f32` quotient by pi / 2 is up to 6% off at the largest angles that generated code reduces.
+    reach, quarter = mp.ln(2) / 2 * 1.001, (mp.pi / 4 * 1.06) ** 2
     table(
         "EXP",
         "`exp(r) = 1 + r + r^2 P(r)`",
@@ -162,6 +165,48 @@ def main() -> None:
         lambda z: z,
         (0, 0.25),
         13,
+    )
+    table(
+        "TAN",
+        "`tan(r) = r + r^3 P(r^2)`",
+        of_root(lambda r: (mp.tan(r) - r) / r**3),
+        lambda z: z,
+        (0, (mp.pi / 4 * 1.01) ** 2),
+        9,
+        15,
+    )
+    gamma_tables()
+
+
+def gamma_tables() -> None:
+    root = mp.findroot(mp.digamma, 1.46)
+
+    def near(name: str, meaning: str, f: Function, *terms: int) -> None:
+        def mapped(u: Any) -> Any:
+            return f(1.25 * (1 + u) / (1 - u))
+
+        meaning = f"`{meaning} P((z - 5/4) / (z + 5/4))` from a half to 3"
+        table(name, meaning, mapped, lambda u: 1 / mapped(u), (mp.mpf(-3) / 7, mp.mpf(7) / 17), *terms)
+
+    near("LGAMMA_NEAR", "lgamma(z) = (z - 1) (z - 2)", lambda z: mp.loggamma(z) / (z - 1) / (z - 2), 14, 25)
+    near("DIGAMMA_NEAR", "digamma(z) = (z - root)", lambda z: mp.digamma(z) / (z - root), 16, 27)
+    table(
+        "LGAMMA_FAR",
+        "`lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x` from 3",
+        of_root(lambda r: (mp.loggamma(1 / r) + (1 / r - 0.5) * mp.ln(r) + 1 / r - mp.ln(2 * mp.pi) / 2) / r),
+        lambda v: mp.sqrt(v) + 0.01,
+        (0, mp.mpf(1) / 9),
+        5,
+        11,
+    )
+    table(
+        "DIGAMMA_FAR",
+        "`digamma(x) = log(x) - 1 / 2x - P(1 / x^2) / x^2` from 3",
+        of_root(lambda r: (-mp.ln(r) - r / 2 - mp.digamma(1 / r)) / r**2),
+        lambda v: v + 0.001,
+        (0, mp.mpf(1) / 9),
+        5,
+        11,
     )
 
 

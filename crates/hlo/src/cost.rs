@@ -89,7 +89,7 @@ impl Op {
                 Abs | Ceil | Clz | Floor | Imag | IsFinite | Negate | Not | Popcnt | Real | RoundAway
                 | RoundEven | Sign => false,
                 Acos | Acosh | Asin | Asinh | Atanh | Cbrt | Cos | Cosh | Erf | Exp | Exp2 | Expm1 | Log
-                | Log1p | Log2 | Logistic | Rsqrt | Sin | Sinh | Sqrt | Tan | Tanh => true,
+                | Log1p | Log2 | Logistic | Rsqrt | Sin | Sinh | Sqrt | Tan | Tanh | Lgamma | Digamma => true,
             },
             Self::Binary(op) => matches!(op, BinaryOp::Atan2 | BinaryOp::Power),
             _ => false,

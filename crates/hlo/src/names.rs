@@ -69,6 +69,8 @@ named_enum! {
         Sqrt = "sqrt",
         Tan = "tan",
         Tanh = "tanh",
+        Lgamma = "lgamma",
+        Digamma = "digamma",
     }
 }
 
@@ -159,5 +161,17 @@ named_enum! {
         Input = "kInput",
         Output = "kOutput",
         Custom = "kCustom",
+    }
+}
+
+impl UnaryOp {
+    /// For an op that XLA lacks, the custom call that stands for it there.
+    #[doc(hidden)]
+    pub fn custom_call(self) -> Option<&'static str> {
+        match self {
+            Self::Lgamma => Some("cpu_lgamma_ffi"),
+            Self::Digamma => Some("cpu_digamma_ffi"),
+            _ => None,
+        }
     }
 }

@@ -19,6 +19,7 @@
 //! # Ok::<(), phlox_shape::Error>(())
 //! ```
 
+mod angles;
 mod call;
 mod contract;
 mod env;
@@ -37,6 +38,7 @@ mod transpose;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use angles::{Angle, sines};
 pub use call::*;
 pub use env::{Comparator, Env, Epilogue, Parallel, Scratch, Serial};
 pub use float_mode::FloatMode;

@@ -13,6 +13,7 @@
 mod assignment;
 mod bytes;
 mod devices;
+mod digamma;
 mod display;
 mod element;
 mod error;
@@ -35,6 +36,8 @@ pub use assignment::DeviceAssignment;
 #[doc(hidden)]
 pub use bytes::SharedBytes;
 pub use devices::{DeviceGroups, DeviceList};
+#[doc(hidden)]
+pub use digamma::digamma;
 pub use element::ElementType;
 pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]

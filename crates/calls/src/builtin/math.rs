@@ -7,7 +7,6 @@ use super::batch::{cast, for_ranges};
 use super::signature::updated;
 use crate::{Call, Site};
 use phlox_shape::{ElementType, Scalar, ensure};
-use std::f64::consts::PI;
 use std::sync::Arc;
 
 const ELEMENT_NS: f64 = 20.0;
@@ -32,47 +31,4 @@ pub(super) fn load(site: &Site, function: fn(f64) -> f64) -> Loaded {
         });
         Ok(())
     }))
-}
-
-pub(super) fn lgamma(x: f64) -> f64 {
-    libm::lgamma(x)
-}
-
-/// Digamma's positive zero, as a sum.
-const ROOT: [f64; 2] = [1.461_632_144_968_362_2, 9.549_995_429_965_697e-17];
-/// From here on, the asymptotic series is exact in `f64`.
-const FAR: f64 = 10.0;
-/// `B(2k) / 2k`, from `k = 8` down to 1.
-const SERIES: [f64; 8] = [
-    -3617.0 / 8160.0,
-    1.0 / 12.0,
-    -691.0 / 32760.0,
-    1.0 / 132.0,
-    -1.0 / 240.0,
-    1.0 / 252.0,
-    -1.0 / 120.0,
-    1.0 / 12.0,
-];
-
-pub(super) fn digamma(x: f64) -> f64 {
-    if x == 0.0 {
-        return -x.recip();
-    }
-    if x < 0.0 {
-        // The tangent's argument is reduced exactly.
-        let part = x - x.round();
-        let cotangent = if part.abs() == 0.5 { 0.0 } else { (PI * part).tan().recip() };
-        return if part == 0.0 { f64::NAN } else { digamma(1.0 - x) - PI * cotangent };
-    }
-    if x >= FAR {
-        let u = (x * x).recip();
-        return x.ln() - 0.5 / x - u * SERIES.iter().fold(0.0, |sum, c| sum * u + c);
-    }
-    // The difference from the value at the root, with the distance to it taken out so that nothing cancels.
-    let (distance, a, b) = (x - ROOT[0] - ROOT[1], x + FAR, ROOT[0] + FAR);
-    let steps: f64 = (0..FAR as u32).rev().map(f64::from).map(|k| ((x + k) * (ROOT[0] + k)).recip()).sum();
-    let (u, v) = ((a * a).recip(), (b * b).recip());
-    let (_, slope) =
-        SERIES.iter().chain(&[0.0]).fold((0.0, 0.0), |(sum, slope), c| (sum * u + c, slope * v + sum));
-    (distance / b).ln_1p() + distance * (steps + 0.5 / (a * b) + slope * (a + b) * u * v)
 }

@@ -24,8 +24,8 @@ pub(crate) fn find(name: &str) -> Option<Loader> {
     match name {
         "check.expect_eq" => Some(|site| check::load(site, 0.0)),
         "check.eq" | "check.expect_almost_eq" => Some(|site| check::load(site, check::TOLERANCE)),
-        "cpu_lgamma_ffi" => Some(|site| math::load(site, math::lgamma)),
-        "cpu_digamma_ffi" => Some(|site| math::load(site, math::digamma)),
+        "cpu_lgamma_ffi" => Some(|site| math::load(site, libm::lgamma)),
+        "cpu_digamma_ffi" => Some(|site| math::load(site, phlox_shape::digamma)),
         "Qr" | "Eigh" | "ProductOfElementaryHouseholderReflectors" => {
             Some(|site| match site.operands().first().map(|x| x.ty()) {
                 Some(ElementType::F32) => xla::<f32>(site),

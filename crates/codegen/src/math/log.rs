@@ -24,6 +24,13 @@ fn join<'b>(n: Val<'b>, f: Val<'b>, precision: Precision) -> Val<'b> {
     n.mul_add(high, (f * f).mul_add(polynomial(f, &LOG, precision), n * low) + f)
 }
 
+/// The logarithm of a positive normal number, as a sum of which only the last and least term is inexact.
+pub(super) fn in_parts(x: Val, precision: Precision) -> [Val; 3] {
+    let ((field, n), (high, low)) = (exponent(x), ln_2(x));
+    let f = (x.to_bits() - field).bitcast(x.kind()) - 1.0;
+    [n * high, f, (f * f).mul_add(polynomial(f, &LOG, precision), n * low)]
+}
+
 /// `usual` where `x` is positive and finite, and the logarithm's limit elsewhere.
 pub(super) fn at_the_edges<'b>(x: Val<'b>, usual: Val<'b>) -> Val<'b> {
     let edge = x.eq(0.0).select(x.constant(f64::NEG_INFINITY), f64::NAN);

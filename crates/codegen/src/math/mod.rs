@@ -1,12 +1,13 @@
 //! Elementary functions of `F32` and `F64` vectors, within 3 ULP and without branches.
 //!
 //! The common ones are native in both widths. The rest are computed in `F64` for an `F32`, where a plain
-//! formula is accurate enough, and with more care for an `F64`, whose tangent is the runtime library's.
+//! formula is accurate enough, and with more care for an `F64`.
 
 mod coefficients;
 pub(crate) mod complex;
 mod double;
 mod exp;
+mod gamma;
 mod log;
 mod power;
 mod trig;
@@ -38,8 +39,17 @@ fn rounder(x: Val) -> f64 {
     1.5 * (1u64 << fraction_bits(x)) as f64
 }
 
+/// The rounded sum, and what the rounding dropped. `a` must have no bit below the last place of `b`, as when
+/// it is the larger.
+fn sum<'b>(a: Val<'b>, b: Val<'b>) -> (Val<'b>, Val<'b>) {
+    (a + b, b - (a + b - a))
+}
+
 fn polynomial<'b>(x: Val<'b>, table: &[&[f64]], precision: Precision) -> Val<'b> {
-    let terms = table[if let Precision::Rounded = precision { 2 } else { by_width(x, 0, 1) }];
+    let terms = match precision {
+        Precision::Full => table[by_width(x, 0, 1)],
+        Precision::Rounded => table.get(2).unwrap_or(&table[0]),
+    };
     let horner = |x: Val<'b>, terms: &[f64], step: usize| {
         let terms = terms.iter().step_by(step).rev().map(|&term| x.constant(term));
         terms.reduce(|sum, term| sum.mul_add(x, term)).unwrap_or(x)
@@ -72,7 +82,9 @@ pub(crate) fn unary(op: UnaryOp, x: Val) -> Option<Val> {
         UnaryOp::Cosh => double::cosh,
         UnaryOp::Erf => double::erf,
         UnaryOp::Sinh => double::sinh,
-        UnaryOp::Tan => |x| Val::library("tan", &[x]),
+        UnaryOp::Tan => trig::precise_tan,
+        UnaryOp::Lgamma => |x| gamma::lgamma(x, Precision::Full),
+        UnaryOp::Digamma => |x| gamma::digamma(x, Precision::Full),
         _ => return None,
     };
     Some(match (x.kind(), op) {
@@ -107,7 +119,9 @@ fn widened(op: UnaryOp, x: Val) -> Val {
             let grown = exp::expm1(size.min(100.0), Rounded);
             ((grown + grown / (grown + 1.0)) * 0.5).copysign(x)
         }
-        _ => trig::tan(x),
+        UnaryOp::Lgamma => gamma::lgamma(x, Rounded),
+        UnaryOp::Digamma => gamma::digamma(x, Rounded),
+        _ => trig::rough_tan(x),
     }
 }
 

@@ -1,12 +1,7 @@
 //! `x^y`, as `exp(y log x)` with a logarithm that has bits to spare.
 
-use super::{Precision, coefficients::ATANH, exp, log};
+use super::{Precision, coefficients::ATANH, exp, log, sum};
 use crate::kir::{Kind, Unary, Val};
-
-/// The rounded sum, and what the rounding dropped. `a` must be zero or the larger.
-fn sum<'b>(a: Val<'b>, b: Val<'b>) -> (Val<'b>, Val<'b>) {
-    (a + b, b - (a + b - a))
-}
 
 /// The product of two sums of a high and a low part, as such a sum.
 fn product<'b>((a, a_low): (Val<'b>, Val<'b>), (b, b_low): (Val<'b>, Val<'b>)) -> (Val<'b>, Val<'b>) {

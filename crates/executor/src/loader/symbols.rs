@@ -1,5 +1,8 @@
 //! The functions that generated code may call. They are the same on every system, so results are too.
 
+use libm::{fmod, lgamma, pow, tan};
+use phlox_shape::digamma;
+
 /// Defines `phlox_NAME_f32` and `_f64`, which replace each `x[i]` with `NAME(x[i], y[i])`, computed in f64.
 macro_rules! lane_wise {
     ($name:expr, $($function:ident($($y:ident)?))+) => {
@@ -20,7 +23,7 @@ macro_rules! each_lane {
                 // SAFETY: generated code passes arrays of this many lanes.
                 unsafe {
                     $(let $y = _y.add(i).read();)?
-                    x.add(i).write(libm::$function(x.add(i).read().into() $(, $y.into())?) as $float);
+                    x.add(i).write($function(x.add(i).read().into() $(, $y.into())?) as $float);
                 }
             }
         }
@@ -38,6 +41,15 @@ macro_rules! scalar {
     }};
 }
 
+unsafe extern "C" fn sines<T: phlox_kernels::Angle, const COSINES: bool>(
+    x: *mut T,
+    _: *const T,
+    lanes: usize,
+) {
+    // SAFETY: generated code passes an array of this many lanes.
+    phlox_kernels::sines(unsafe { std::slice::from_raw_parts_mut(x, lanes) }, COSINES);
+}
+
 pub(super) fn address(name: &str) -> Option<usize> {
     let function = match name {
         "memcpy" => libc::memcpy as *const (),
@@ -53,7 +65,11 @@ pub(super) fn address(name: &str) -> Option<usize> {
         "roundeven" => scalar!(f64, roundeven(x)),
         "fmaf" => scalar!(f32, fmaf(x, y, z)),
         "fma" => scalar!(f64, fma(x, y, z)),
-        _ => lane_wise!(name, cos() fmod(y) pow(y) sin() tan()),
+        "phlox_sin_f32" => sines::<f32, false> as *const (),
+        "phlox_sin_f64" => sines::<f64, false> as *const (),
+        "phlox_cos_f32" => sines::<f32, true> as *const (),
+        "phlox_cos_f64" => sines::<f64, true> as *const (),
+        _ => lane_wise!(name, digamma() fmod(y) lgamma() pow(y) tan()),
     };
     Some(function.expose_provenance())
 }

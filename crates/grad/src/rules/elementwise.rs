@@ -5,7 +5,7 @@ use super::{no_rule, total};
 use crate::backward::Site;
 use phlox_hlo::{BinaryOp, Op, UnaryOp, Value};
 use phlox_shape::Result;
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2};
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, PI};
 
 pub(super) fn apply<'b>(site: &mut Site<'_, 'b>, g: Value<'b>) -> Result<()> {
     let (x, y) = (site.x, site.y);
@@ -68,8 +68,25 @@ fn unary<'b>(op: UnaryOp, x: Value<'b>, y: Value<'b>, g: Value<'b>) -> Result<Op
         Asinh => g / y.cosh(),
         Acosh => g * (x - 1.0).rsqrt() * (x + 1.0).rsqrt(),
         Erf => g * (-x * x).exp() * FRAC_2_SQRT_PI,
+        Lgamma => g * x.unary(Digamma),
+        Digamma => g * trigamma(x),
         _ => return Err(no_rule("this op")),
     }))
+}
+
+/// Steps up to where the asymptotic series is exact, and reflects what is negative.
+fn trigamma(x: Value<'_>) -> Value<'_> {
+    const STEPS: i32 = 12;
+    const BERNOULLI: [f64; 6] =
+        [-691.0 / 2730.0, 5.0 / 66.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 1.0 / 6.0];
+    let wide = x.convert(x.ty().accumulator());
+    let z = wide.lt(0).select(1.0 - wide, wide);
+    let r = 1.0 / (z + STEPS);
+    let series = BERNOULLI.iter().fold(r * r * (7.0 / 6.0), |sum, &number| (sum + number) * (r * r));
+    let positive =
+        (0..STEPS).rev().fold(r * (series + r * 0.5 + 1.0), |sum, k| sum + 1.0 / ((z + k) * (z + k)));
+    let pole = PI / ((wide - wide.round()) * PI).sin();
+    wide.lt(0).select(pole * pole - positive, positive).convert(x.ty())
 }
 
 fn binary<'b>(site: &mut Site<'_, 'b>, op: BinaryOp, g: Value<'b>) -> Result<()> {

@@ -10,6 +10,7 @@ fn every_function_of_one_float() {
     for &op in UnaryOp::ALL.iter().filter(|op| !matches!(op, Clz | Popcnt | Not)) {
         check(&[&[8]], |_, x| match op {
             Acosh => (x[0] + 1.0).unary(op),
+            Lgamma | Digamma => (x[0] * 0.5 + 0.25).unary(op) + (x[0] * 0.5 - 0.75).unary(op),
             Log | Log2 | Sqrt | Rsqrt => x[0].unary(op),
             _ => (x[0] * 2.0 - 1.0).unary(op),
         });

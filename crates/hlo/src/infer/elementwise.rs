@@ -12,7 +12,7 @@ pub(super) fn unary(inputs: &Inputs, op: UnaryOp) -> Result<ArrayShape> {
         Abs | Negate | Sign => ty != ElementType::Pred,
         Not => ty.is_integer() || ty == ElementType::Pred,
         Clz | Popcnt => ty.is_integer(),
-        Ceil | Floor | RoundAway | RoundEven | Erf | IsFinite => ty.is_float(),
+        Ceil | Floor | RoundAway | RoundEven | Erf | Lgamma | Digamma | IsFinite => ty.is_float(),
         Acos | Acosh | Asin | Asinh | Atanh | Cbrt | Cos | Cosh | Exp | Exp2 | Expm1 | Imag | Log | Log1p
         | Log2 | Logistic | Real | Rsqrt | Sin | Sinh | Sqrt | Tan | Tanh => ty.real().is_float(),
     };

@@ -16,7 +16,7 @@ pub(crate) use pieces::skipping;
 
 use crate::normal_form::{is_flat, plain_binary};
 use crate::rewrite::{Rewrite, Site};
-use phlox_hlo::{Builder, CustomCall, Op, Value};
+use phlox_hlo::{Builder, CustomCall, Op, UnaryOp, Value};
 use phlox_shape::{ElementType, Error};
 
 /// Expands the ops that never stay. This runs first, while the layouts are still there.
@@ -47,7 +47,7 @@ pub(crate) fn before_partitioning(site: &Site) -> Rewrite {
         }
         // No result may depend on what memory held before.
         Op::CustomCall(call) if call.target == CustomCall::ALLOCATE => site.replace(|b, _| b.zeros(shape)),
-        Op::CustomCall(call) => layout::custom_call(site, call),
+        Op::CustomCall(call) => elementwise(site, call).or_else(|| layout::custom_call(site, call)),
         Op::AsyncStart { body, .. } => {
             let contexts = &shape.as_tuple().ok()?[2..];
             site.replace(|b, x| {
@@ -78,6 +78,15 @@ pub(crate) fn before_partitioning(site: &Site) -> Rewrite {
         Op::Cholesky { .. } | Op::TriangularSolve(_) => precision::widen(site),
         _ => None,
     }
+}
+
+/// A call that stands for an element-wise op. One that does not fit is left for its target to refuse.
+fn elementwise(site: &Site, call: &CustomCall) -> Rewrite {
+    let &op = UnaryOp::ALL.iter().find(|op| op.custom_call() == Some(&call.target))?;
+    let shape = &site.instruction.shape;
+    let fits = site.instruction.operands.len() == 1 && site.operand(0).shape.compatible(shape);
+    (fits && shape.as_array().ok()?.ty().is_float()).then_some(())?;
+    site.replace(|_, x| x[0].unary(op))
 }
 
 /// Expands collectives, and the ops whose computations are too general. Both depend on what those computations
