@@ -4,6 +4,7 @@
 mod key;
 mod merge;
 mod ranks;
+mod short;
 pub(crate) mod top_k;
 
 use crate::isa::with_isa;
@@ -34,6 +35,8 @@ struct Sorter {
     key_only: bool,
     /// Whether the threads share each row, rather than take whole ones.
     long_rows: bool,
+    /// Whether rows are sorted side by side.
+    short_rows: bool,
 }
 
 pub(crate) fn plan(spec: &Sort, isa: Isa) -> Result<Box<dyn Kernel>> {
@@ -57,8 +60,10 @@ pub(crate) fn plan(spec: &Sort, isa: Isa) -> Result<Box<dyn Kernel>> {
     let key_only =
         spec.keys.len() == 1 && spec.inner == 1 && matches!(spec.operands[..], [ty] if ty.bytes() >= 4);
     let long_rows = !digits.is_empty() && spec.len >= 1 << 15 && spec.outer * spec.inner < 8;
+    let short_rows =
+        !digits.is_empty() && spec.len <= short::LONGEST && spec.outer * spec.inner >= short::ROWS / 4;
     let position_mask = (1 << position_bits) - 1;
-    Ok(Box::new(Sorter { spec: spec.clone(), isa, digits, position_mask, key_only, long_rows }))
+    Ok(Box::new(Sorter { spec: spec.clone(), isa, digits, position_mask, key_only, long_rows, short_rows }))
 }
 
 /// The buffers of one run, and the first element of a row in each.
@@ -78,6 +83,10 @@ impl Row<'_> {
 impl Kernel for Sorter {
     fn needs(&self) -> Needs {
         let Sort { outer, len, inner, .. } = self.spec;
+        if self.short_rows {
+            let each_ns = 2.0 + self.spec.operands.len() as f64 + 0.08 * (len * self.spec.keys.len()) as f64;
+            return Needs { cost_ns: (outer * len * inner) as f64 * each_ns, ..Needs::default() };
+        }
         let (entries, step_ns) = if self.digits.is_empty() { (2 * len, 4.0) } else { (len, 0.2) };
         let scratch = if self.key_only { 0 } else { entries * size_of::<u64>() };
         Needs {
@@ -105,6 +114,11 @@ impl Kernel for Sorter {
         };
         if self.long_rows {
             (0..outer * inner).for_each(|row| sort_row(row, env.shared_scratch, env.parallel));
+        } else if self.short_rows {
+            // SAFETY: rows are separate.
+            for_ranges(env.parallel, outer * inner, self.needs().cost_ns, &|rows, _| unsafe {
+                self.sort_short(buffers, rows)
+            });
         } else {
             for_ranges(env.parallel, outer * inner, self.needs().cost_ns, &|rows, scratch| {
                 rows.for_each(|row| sort_row(row, scratch, &Nested(Shared::new(scratch))));
