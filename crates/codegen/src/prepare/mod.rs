@@ -4,12 +4,15 @@ mod bitcast;
 mod concatenate;
 mod contraction;
 mod convolution;
+mod fft;
 mod ragged;
 mod reduction;
 mod scan;
 mod scatter;
 
-use phlox_hlo::{Builder, Computation, ComputationId, CustomCall, InstrId, Instruction, Module, Op, Value};
+use phlox_hlo::{
+    Builder, Computation, ComputationId, CustomCall, FftKind, InstrId, Instruction, Module, Op, Value,
+};
 use phlox_kernels::SortKey;
 use phlox_shape::{ElementType, Result};
 
@@ -122,6 +125,9 @@ fn rewrite<'b>(
             .or_else(|| scatter::after_its_updates(computation, scatter, &operands())),
         Op::Concatenate { dim } => {
             concatenate::as_rows(&operands(), *dim).or_else(|| concatenate::in_groups(&operands(), *dim))
+        }
+        Op::Fft { kind: FftKind::Fft, lengths } => {
+            fft::of_real(computation, b, instruction.operands[0], lengths)
         }
         Op::BitcastConvert => bitcast::between_widths(operands()[0], result),
         Op::Reduce { dims, reducer } => reduction::split(module, &operands(), dims, *reducer),

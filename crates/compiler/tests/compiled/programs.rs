@@ -155,6 +155,18 @@ fn fourier_transforms() {
 }
 
 #[test]
+fn transforms_of_real_arrays_are_mirrored() {
+    close(
+        &["f64"],
+        "
+        x = T[3,22,64] parameter(0) z = c128[3,22,64] convert(x)
+        rows = c128[3,22,64] fft(z), fft_type=FFT, fft_length={64}
+        all = c128[3,22,64] fft(z), fft_type=FFT, fft_length={3,22,64}
+        ROOT r = (c128[3,22,64], c128[3,22,64]) tuple(rows, all)",
+    );
+}
+
+#[test]
 fn batch_norms() {
     close(&["f32", "f64", "bf16"], "
         x = T[50,33,67] parameter(0) scale = T[33] parameter(1) offset = T[33] parameter(2) dy = T[50,33,67] parameter(3)

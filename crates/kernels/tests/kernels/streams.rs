@@ -89,7 +89,7 @@ fn fourier_transforms() {
             1 + random.below(3),
         );
         let lengths: Vec<_> = (0..rank)
-            .map(|_| random.pick(&[1, 2, 3, 6, 8, 15, 64, 101, 130, 74, 512][..[11, 9, 6][rank - 1]]))
+            .map(|_| random.pick(&[1, 2, 3, 6, 8, 15, 7, 64, 101, 130, 50, 74, 512][..[13, 11, 7][rank - 1]]))
             .collect();
         let (len, rows) = (lengths[rank - 1], batch * lengths[..rank - 1].iter().product::<usize>());
         let (bins, inverse) =
@@ -114,6 +114,58 @@ fn fourier_transforms() {
         let call = Call::Fft(phlox_kernels::Fft { kind, ty, batch, lengths });
         Case::new(call, vec![encode(from, &input)], vec![values.len() * to.bytes()])
             .expect(to, &values, error);
+    }
+}
+
+/// A sum of a few impulses has a known spectrum, which is cheap to make at any length.
+#[test]
+fn transforms_that_outgrow_the_cache() {
+    use FftKind::*;
+    let random = &mut Random(15);
+    let shapes: [&[usize]; 6] = [
+        &[1 << 17],
+        &[2 * 3 * 3 * 3 * 5 * 5 * 5 * 5 * 3],
+        &[64 * 1031],
+        &[2, 66_560],
+        &[5, 90, 160],
+        &[3, 260, 260],
+    ];
+    for (round, lengths) in shapes.into_iter().flat_map(|lengths| [lengths; 2]).enumerate() {
+        let (is_real, ty) = (round % 2 == 1, if round < 2 { C64 } else { C128 });
+        let lengths = &lengths.iter().map(|&len| if round == 1 { 2 * len } else { len }).collect::<Vec<_>>();
+        let (real, points) = (if is_real { ty.real() } else { ty }, lengths.iter().product::<usize>());
+        let mut bins = lengths.clone();
+        bins[lengths.len() - 1] =
+            if is_real { bins[lengths.len() - 1] / 2 + 1 } else { bins[lengths.len() - 1] };
+        let (mut signal, mut spectrum) =
+            (vec![Value::ZERO; points], vec![Value::ZERO; bins.iter().product()]);
+        for height in random.values(real, 3) {
+            let (mut at, mut wave) = (0, vec![height]);
+            for (&len, &bins) in lengths.iter().zip(&bins) {
+                let place = random.below(len);
+                let turn = |k: usize| {
+                    Value::from_polar(1.0, -std::f64::consts::TAU * (k * place % len) as f64 / len as f64)
+                };
+                let turns: Vec<_> = (0..bins).map(turn).collect();
+                (at, wave) = (
+                    at * len + place,
+                    wave.iter().flat_map(|z| turns.iter().map(move |turn| z * turn)).collect(),
+                );
+            }
+            signal[at] += height;
+            spectrum.iter_mut().zip(wave).for_each(|(sum, z)| *sum += z);
+        }
+        let [forward, inverse] = if is_real { [Rfft, Irfft] } else { [Fft, Ifft] };
+        for (kind, (from, input), (to, output)) in
+            [(forward, (real, &signal), (ty, &spectrum)), (inverse, (ty, &spectrum), (real, &signal))]
+        {
+            let call = Call::Fft(phlox_kernels::Fft { kind, ty, batch: 1, lengths: lengths.clone() });
+            Case::new(call, vec![encode(from, input)], vec![output.len() * to.bytes()]).expect(
+                to,
+                output,
+                64.0 * epsilon(ty),
+            );
+        }
     }
 }
 
