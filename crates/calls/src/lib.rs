@@ -36,10 +36,14 @@
 //! | `lapack_?geqrf_ffi`, `lapack_?orgqr_ffi`, `lapack_?ungqr_ffi` | `qr`, `householder_product` |
 //! | `lapack_?syevd_ffi`, `lapack_?heevd_ffi` | `eigh` |
 //! | `lapack_?gesdd_ffi`, `lapack_?gesvd_ffi` | `svd` |
-//! | `Qr`, `ProductOfElementaryHouseholderReflectors`, `Eigh` | the same, in exports for other platforms |
+//! | `lapack_?geqp3_ffi`, `lapack_?ormqr_ffi`, `lapack_?unmqr_ffi` | `qr` with pivoting, `ormqr` |
+//! | `lapack_?geev_ffi`, `lapack_?gees_ffi` | `eig`, `schur` |
+//! | `lapack_?gehrd_ffi`, `lapack_?sytrd_ffi`, `lapack_?hetrd_ffi` | `hessenberg`, `tridiagonal` |
+//! | `lapack_?gtsv_ffi`, `tridiagonal_solve_perturbed_ffi` | `tridiagonal_solve` |
+//! | `Qr`, `ProductOfElementaryHouseholderReflectors`, `Eigh` | `qr` and `eigh`, in exports for other platforms |
 //! | `cpu_lgamma_ffi`, `cpu_digamma_ffi` | `lgamma`, `digamma` |
 //!
-//! `?` is `s`, `d`, `c` or `z`. Eigenvectors and singular vectors may differ from LAPACK's in sign or phase.
+//! `?` is `s`, `d`, `c` or `z`. Eigenvectors, Schur vectors and singular vectors may differ from LAPACK's in sign or phase.
 
 mod attributes;
 mod builtin;

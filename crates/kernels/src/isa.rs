@@ -52,6 +52,14 @@ pub(crate) unsafe fn with_isa<R>(isa: Isa, f: impl FnOnce(Isa) -> R) -> R {
     }
 }
 
+/// Runs `f` compiled for this CPU's level, which it receives as a constant. `f` and all that it calls in its loops must
+/// be `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorised<R>(f: impl FnOnce(Isa) -> R) -> R {
+    // SAFETY: the CPU has what it was found to have.
+    unsafe { with_isa(Isa::detect(), f) }
+}
+
 /// Whether this thread reads denormal numbers as zero.
 pub(crate) fn flushes_denormals() -> bool {
     std::hint::black_box(f32::from_bits(1)) == std::hint::black_box(0.0)

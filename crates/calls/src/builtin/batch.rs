@@ -23,19 +23,37 @@ fn for_parts<P: Send>(parallel: &dyn Parallel, parts: Vec<P>, work: &(dyn Fn(P) 
     });
 }
 
-/// Calls `work` on blocks of whole columns of a column-major matrix. The blocks depend on its shape alone.
+/// What `work` makes of each part.
+pub(super) fn map<P: Send, R: Send>(
+    parallel: &dyn Parallel,
+    parts: Vec<P>,
+    work: &(dyn Fn(P) -> R + Sync),
+) -> Vec<R> {
+    if parts.len() < 2 || parallel.threads() == 1 {
+        return parts.into_iter().map(work).collect();
+    }
+    let mut results: Vec<_> = parts.iter().map(|_| None).collect();
+    for_parts(parallel, parts.into_iter().zip(&mut results).collect(), &|(part, result)| {
+        *result = Some(work(part))
+    });
+    results.into_iter().flatten().collect()
+}
+
+/// Calls `work` on blocks of whole columns of a column-major matrix, each with the number of its first. The blocks
+/// depend on its shape alone.
 pub(super) fn for_columns<T: Send>(
     parallel: &dyn Parallel,
     a: &mut [T],
     rows: usize,
-    work: &(dyn Fn(&mut [T]) + Sync),
+    work: &(dyn Fn(usize, &mut [T]) + Sync),
 ) {
     match (a.len() / rows.max(1)).div_ceil(COLUMNS) {
         0 => {}
-        1 => work(a),
+        1 => work(0, a),
         blocks => {
-            let width = (a.len() / rows).div_ceil(blocks).next_multiple_of(8);
-            for_parts(parallel, a.chunks_mut(rows * width).collect(), work);
+            let width = (a.len() / rows).div_ceil(blocks.next_multiple_of(2)).next_multiple_of(4);
+            let blocks = a.chunks_mut(rows * width).enumerate().collect();
+            for_parts(parallel, blocks, &|(number, block)| work(number * width, block));
         }
     }
 }
@@ -55,7 +73,7 @@ pub(super) fn for_ranges<const N: usize>(
     work: Work<Range<usize>, N>,
 ) {
     // Without this, a huge batch of empty matrices would take for ever.
-    if arrays.iter().all(|array| array.is_empty()) {
+    if count == 0 || arrays.iter().all(|array| array.is_empty()) {
         return;
     }
     let tasks = ((count as f64 * each_ns / TASK_NS) as usize).min(count).min(8 * parallel.threads());

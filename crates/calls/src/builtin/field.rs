@@ -1,5 +1,6 @@
 //! The four element types of dense linear algebra.
 
+use super::lanes::{Lanes, Planes, Reals};
 use bytemuck::Pod;
 use faer::linalg::matmul::matmul_with_conj;
 use faer::traits::ComplexField;
@@ -22,6 +23,7 @@ pub(super) trait Field:
     type Part: Field + PartialOrd;
     /// The same kind of number in double precision.
     type Wide: Field;
+    type Lanes: Lanes<Self>;
 
     const ZERO: Self;
     const ONE: Self;
@@ -35,10 +37,11 @@ pub(super) trait Field:
 }
 
 macro_rules! fields {
-    ($($real:ty),+) => {$(
+    ($($real:ty: $lanes:literal),+) => {$(
         impl Field for $real {
             type Part = Self;
             type Wide = f64;
+            type Lanes = Reals<$real, $lanes>;
 
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
@@ -72,6 +75,7 @@ macro_rules! fields {
         impl Field for Complex<$real> {
             type Part = $real;
             type Wide = c64;
+            type Lanes = Planes<Reals<$real, $lanes>>;
 
             const ZERO: Self = Self::new(0.0, 0.0);
             const ONE: Self = Self::new(1.0, 0.0);
@@ -107,7 +111,7 @@ macro_rules! fields {
     )+};
 }
 
-fields!(f32, f64);
+fields!(f32: 16, f64: 8);
 
 /// The largest real or imaginary part in magnitude, or NaN if there is one.
 pub(super) fn largest<T: Field>(values: impl Iterator<Item = T>) -> f64 {
@@ -115,10 +119,13 @@ pub(super) fn largest<T: Field>(values: impl Iterator<Item = T>) -> f64 {
     f64::from_bits(values.map(T::widen).fold(0, |most, x| most.max(bits(x.re)).max(bits(x.im))))
 }
 
-/// Runs loops with the widest vectors that pulp knows. They give the same bits with any.
+/// Runs loops with the widest vectors. They give the same bits with any.
 #[inline(always)]
 pub(super) fn vectorised(work: impl FnOnce()) {
-    pulp::Arch::new().dispatch(work);
+    phlox_kernels::vectorised(
+        #[inline(always)]
+        |_| work(),
+    );
 }
 
 pub(super) fn view<T>(a: &[T], rows: usize) -> MatRef<'_, T> {
@@ -133,6 +140,11 @@ pub(super) fn view_mut<T>(a: &mut [T], rows: usize) -> MatMut<'_, T> {
 /// `c -= a b`.
 pub(super) fn subtract_product<T: Field>(c: MatMut<T>, a: MatRef<T>, b: MatRef<T>) {
     matmul_with_conj(c, Accum::Add, a, Conj::No, b, Conj::No, -T::ONE, Par::Seq);
+}
+
+/// `c = a b`.
+pub(super) fn multiply_into<T: Field>(c: MatMut<T>, a: MatRef<T>, b: MatRef<T>) {
+    matmul_with_conj(c, Accum::Replace, a, Conj::No, b, Conj::No, T::ONE, Par::Seq);
 }
 
 /// The column-major product of `a`, or of its adjoint, and `b`.

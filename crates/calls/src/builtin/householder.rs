@@ -3,8 +3,9 @@
 //!
 //! faer's own QR keeps them otherwise, and drops the columns that it judges dependent.
 
-use super::batch::for_columns;
+use super::batch::{for_columns, map};
 use super::field::{Field, largest, product, subtract_product, vectorised, view, view_mut};
+use super::reduce;
 use crate::Parallel;
 use faer::c64;
 use faer::reborrow::Reborrow;
@@ -13,10 +14,13 @@ use faer::reborrow::Reborrow;
 const BLOCK: usize = 32;
 /// Matrix products do not pay for fewer reflectors or columns than this.
 const FEW: usize = 8;
+/// Sweeps beat matrix products on columns of this many bytes in all, which stay in cache, unless they are this short.
+const SWEPT_BYTES: usize = 512 << 10;
+const SHORT: usize = 24;
 /// Lifts every denormal into the normal range.
 const MAGNIFY: f64 = (1u128 << 64) as f64;
 
-fn norm<T: Field>(x: &[T]) -> f64 {
+pub(super) fn norm<T: Field>(x: &[T]) -> f64 {
     let squares = |scale: f64| x.iter().map(|x| (x.widen() / scale).norm_sqr()).sum::<f64>();
     match squares(1.0) {
         sum @ 1e-280..1e280 => sum.sqrt(),
@@ -29,7 +33,7 @@ fn norm<T: Field>(x: &[T]) -> f64 {
 
 /// Replaces a vector with the real multiple of the first axis that it reflects to, and `v`. Gives `tau`.
 #[inline(always)]
-fn make<T: Field>(head: &mut T, tail: &mut [T]) -> T {
+pub(super) fn make<T: Field>(head: &mut T, tail: &mut [T]) -> T {
     let (mut alpha, mut rest, mut scale) = (head.widen(), norm(tail), 1.0);
     if rest == 0.0 && alpha.im == 0.0 {
         return T::ZERO;
@@ -48,7 +52,7 @@ fn make<T: Field>(head: &mut T, tail: &mut [T]) -> T {
 
 /// Applies the reflector whose 1 is in row `top` to whole columns.
 #[inline(always)]
-fn apply<T: Field>(v: &[T], tau: T, top: usize, columns: &mut [T]) {
+pub(super) fn apply<T: Field>(v: &[T], tau: T, top: usize, columns: &mut [T]) {
     if tau == T::ZERO {
         return;
     }
@@ -70,19 +74,48 @@ fn apply<T: Field>(v: &[T], tau: T, top: usize, columns: &mut [T]) {
 }
 
 /// Consecutive reflectors, in whole columns. The first one's 1 is in row `first`.
-struct Block<'a, T> {
-    columns: &'a [T],
-    rows: usize,
-    first: usize,
-    taus: &'a [T],
+#[derive(Clone, Copy)]
+pub(super) struct Reflectors<'a, T> {
+    pub columns: &'a [T],
+    pub rows: usize,
+    pub first: usize,
+    pub taus: &'a [T],
 }
 
-impl<T: Field> Block<'_, T> {
-    /// Multiplies whole columns by the reflectors' product, or by its adjoint.
-    fn apply(&self, adjoint: bool, target: &mut [T], parallel: &dyn Parallel) {
-        let &Self { columns, rows, first, taus } = self;
+/// Their product as `I - V T V*`, where `T` is upper triangular.
+struct Compact<T> {
+    v: Vec<T>,
+    t: Vec<T>,
+}
+
+impl<T: Field> Reflectors<'_, T> {
+    /// The compact form, if that pays for this many columns.
+    fn compact(self, targets: usize) -> Option<Compact<T>> {
+        let Self { columns, rows, first, taus } = self;
         let (count, height) = (taus.len(), rows - first);
-        if count < FEW || target.len() < FEW * rows || height <= BLOCK {
+        if count < FEW || targets < FEW || height <= BLOCK {
+            return None;
+        }
+        let (mut v, mut t) = (vec![T::ZERO; height * count], vec![T::ZERO; count * count]);
+        for (k, (to, from)) in v.chunks_exact_mut(height).zip(columns.chunks_exact(rows)).enumerate() {
+            to[k] = T::ONE;
+            to[k + 1..].copy_from_slice(&from[first + k + 1..]);
+        }
+        for (k, overlaps) in product(view(&v, height), true, view(&v, height)).chunks_exact(count).enumerate()
+        {
+            let (earlier, column) = t.split_at_mut(k * count);
+            for (j, other) in earlier.chunks_exact(count).enumerate() {
+                let factor = taus[k] * overlaps[j];
+                column.iter_mut().zip(&other[..=j]).for_each(|(x, &y)| *x -= y * factor);
+            }
+            column[k] = taus[k];
+        }
+        Some(Compact { v, t })
+    }
+
+    fn apply(self, compact: Option<&Compact<T>>, adjoint: bool, target: &mut [T]) {
+        let (Self { columns, rows, first, taus }, count) = (self, self.taus.len());
+        let Some(Compact { v, t }) = compact.filter(|_| !target.is_empty()) else {
             return vectorised(
                 #[inline(always)]
                 || {
@@ -92,28 +125,59 @@ impl<T: Field> Block<'_, T> {
                     }
                 },
             );
+        };
+        let (v, block) = (view(v, rows - first), view_mut(target, rows).get_mut(first.., ..));
+        let weights = product(view(t, count), adjoint, view(&product(v, true, block.rb()), count));
+        subtract_product(block, v, view(&weights, count));
+    }
+
+    /// Multiplies whole columns by `Q`, the product of the reflectors, or by its adjoint.
+    pub fn multiply(self, adjoint: bool, target: &mut [T], parallel: &dyn Parallel) {
+        self.in_blocks(adjoint, false, target, parallel);
+    }
+
+    /// Makes `target` the first columns of `Q`.
+    pub fn expand(self, target: &mut [T], parallel: &dyn Parallel) {
+        set_identity(target, self.rows);
+        if self.first == 0 && suits_sweeps(target, self.rows, 0) {
+            return reduce::expand((self.columns, self.taus), self.rows, target, parallel);
         }
-        // The product is `I - V T V*`, where `T` is upper triangular.
-        let mut v = vec![T::ZERO; height * count];
-        for (k, (to, from)) in v.chunks_exact_mut(height).zip(columns.chunks_exact(rows)).enumerate() {
-            to[k] = T::ONE;
-            to[k + 1..].copy_from_slice(&from[first + k + 1..]);
+        self.in_blocks(false, true, target, parallel);
+    }
+
+    /// If the target starts as the identity, each reflector leaves the columns before its own alone.
+    fn in_blocks(self, adjoint: bool, is_identity: bool, target: &mut [T], parallel: &dyn Parallel) {
+        let (rows, targets) = (self.rows, target.len() / self.rows.max(1));
+        if self.taus.len() <= BLOCK {
+            let compact = self.compact(targets);
+            return for_columns(parallel, target, rows, &|_, part| {
+                self.apply(compact.as_ref(), adjoint, part)
+            });
         }
-        let (v, mut t) = (view(&v, height), vec![T::ZERO; count * count]);
-        for (k, overlaps) in product(v, true, v).chunks_exact(count).enumerate() {
-            let (earlier, column) = t.split_at_mut(k * count);
-            for (j, other) in earlier.chunks_exact(count).enumerate() {
-                let factor = taus[k] * overlaps[j];
-                column.iter_mut().zip(&other[..=j]).for_each(|(x, &y)| *x -= y * factor);
+        let block = |(i, taus)| Self {
+            columns: &self.columns[i * BLOCK * rows..],
+            first: self.first + i * BLOCK,
+            taus,
+            rows,
+        };
+        let blocks = self.taus.chunks(BLOCK).enumerate().map(block).collect();
+        let mut blocks = map(parallel, blocks, &|block: Self| (block, block.compact(targets)));
+        if !adjoint {
+            blocks.reverse();
+        }
+        for_columns(parallel, target, rows, &|start, part| {
+            for (block, compact) in &blocks {
+                let skipped =
+                    if is_identity { part.len().min(block.first.saturating_sub(start) * rows) } else { 0 };
+                block.apply(compact.as_ref(), adjoint, &mut part[skipped..]);
             }
-            column[k] = taus[k];
-        }
-        for_columns(parallel, target, rows, &|block| {
-            let block = view_mut(block, rows).get_mut(first.., ..);
-            let weights = product(view(&t, count), adjoint, view(&product(v, true, block.rb()), count));
-            subtract_product(block, v, view(&weights, count));
         });
     }
+}
+
+fn suits_sweeps<T>(columns: &[T], rows: usize, first: usize) -> bool {
+    let (count, height) = (columns.len() / rows.max(1), rows - first);
+    height >= SHORT && (2..=2 * BLOCK).contains(&count) && count * height * size_of::<T>() <= SWEPT_BYTES
 }
 
 /// Replaces whole columns, from row `first` down, with `R` and a reflector for each of `taus`.
@@ -124,11 +188,17 @@ pub(super) fn factor<T: Field>(
     taus: &mut [T],
     parallel: &dyn Parallel,
 ) {
-    let step = if taus.len() > BLOCK { BLOCK } else { FEW };
+    let step = match taus.len() {
+        count if suits_sweeps(&a[..count * rows], rows, first) => count,
+        0..=BLOCK => FEW,
+        _ => BLOCK,
+    };
     for (i, taus) in taus.chunks_mut(step).enumerate() {
         let (first, (panel, later)) =
             (first + i * step, a[i * step * rows..].split_at_mut(taus.len() * rows));
-        if taus.len() > FEW {
+        if suits_sweeps(panel, rows, first) {
+            reduce::triangular(panel, rows, first, taus, parallel);
+        } else if taus.len() > FEW {
             factor(panel, rows, first, taus, parallel);
         } else {
             vectorised(
@@ -143,22 +213,7 @@ pub(super) fn factor<T: Field>(
                 },
             );
         }
-        Block { columns: panel, rows, first, taus }.apply(true, later, parallel);
-    }
-}
-
-/// Multiplies whole columns by `Q`, the product of all the reflectors. If those columns start as the
-/// identity's, each reflector leaves the ones before its own alone.
-pub(super) fn multiply<T: Field>(
-    (factored, taus): (&[T], &[T]),
-    rows: usize,
-    target: &mut [T],
-    is_identity: bool,
-    parallel: &dyn Parallel,
-) {
-    for (first, taus) in taus.chunks(BLOCK).enumerate().map(|(i, taus)| (i * BLOCK, taus)).rev() {
-        let changed = &mut target[if is_identity { first * rows } else { 0 }..];
-        Block { columns: &factored[first * rows..], rows, first, taus }.apply(false, changed, parallel);
+        Reflectors { columns: panel, rows, first, taus }.multiply(true, later, parallel);
     }
 }
 

@@ -120,7 +120,7 @@ fn factor<T: Field>(a: &mut [T], rows: usize, first: usize, pivots: &mut [i32], 
     let ((left, right), (early, late)) = (a.split_at_mut(half * rows), pivots.split_at_mut(half));
     factor(left, rows, first, early, parallel);
     let (triangle, below) = view(left, rows).get(first.., ..).split_at_row(half);
-    for_columns(parallel, right, rows, &|block| {
+    for_columns(parallel, right, rows, &|_, block| {
         swap_rows(block, rows, first, early);
         let (mut solved, rest) = view_mut(block, rows).get_mut(first.., ..).split_at_row_mut(half);
         solve_unit_lower_triangular_in_place(triangle, solved.rb_mut(), Par::Seq);

@@ -35,7 +35,17 @@ pub(super) type Batched<'a> = (ElementType, &'a [usize]);
 
 /// Checks the operands and the results. The first operand, a matrix, gives the batch dimensions.
 pub(super) fn expect(site: &Site, operands: &[Batched], results: &[Batched]) -> Result<()> {
-    let batch = site.operands().first().map_or(&[][..], |x| &x.dims()[..x.rank().saturating_sub(2)]);
+    expect_in_batch(site, 0, operands, results)
+}
+
+/// The same, where the matrix is the operand with this number.
+pub(super) fn expect_in_batch(
+    site: &Site,
+    matrix: usize,
+    operands: &[Batched],
+    results: &[Batched],
+) -> Result<()> {
+    let batch = site.operands().get(matrix).map_or(&[][..], |x| &x.dims()[..x.rank().saturating_sub(2)]);
     for (what, found, wanted) in
         [("operands", site.operands(), operands), ("results", site.results(), results)]
     {
@@ -55,6 +65,14 @@ pub(super) fn letter(site: &Site, name: &str, choices: &str) -> Result<char> {
     let wrong =
         || Error::invalid(format!("the attribute `{name}` must be the code of a letter of {choices}"));
     letter.filter(|&letter| choices.contains(letter)).ok_or_else(wrong)
+}
+
+/// A setting that is a count or a truth value.
+pub(super) fn number(site: &Site, name: &str) -> Result<usize> {
+    match site.attributes()?.get(name) {
+        Some(Attribute::Scalar(value)) if !value.shape().ty().real().is_float() => Ok(value.bits(0) as usize),
+        _ => Err(Error::invalid(format!("the attribute `{name}` must be an integer or a truth value"))),
+    }
 }
 
 /// The first result, starting as a copy of `operand` unless the two are one array.

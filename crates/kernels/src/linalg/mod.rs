@@ -5,6 +5,7 @@
 
 pub(crate) mod cholesky;
 pub(crate) mod solve;
+mod vector;
 
 use crate::Isa;
 use crate::contract::tile::{Panels, Segment, Strip, Tiles};

@@ -1,5 +1,6 @@
 //! Triangular solves. Every variant is a lower-triangular solve from the left, seen through strides.
 
+use super::vector::{self, VectorSolver};
 use super::{Panel, View, with_field};
 use crate::contract::tile::Tiles;
 use crate::number::Field;
@@ -23,6 +24,9 @@ pub(crate) fn plan(spec: &TriangularSolve, isa: Isa) -> Result<Box<dyn Kernel>> 
     let (order, sides) = if spec.left_side { (spec.m, spec.n) } else { (spec.n, spec.m) };
     if spec.batch == 0 || order == 0 || sides == 0 {
         return Ok(Box::new(Nothing));
+    }
+    if sides == 1 && order >= vector::LEAST {
+        return with_field!(spec.ty, "a triangular solve", T => Box::new(VectorSolver::<T>::new(spec, isa, order)));
     }
     with_field!(spec.ty, "a triangular solve", T => {
         Box::new(Solver::<T> { spec: spec.clone(), isa, tiles: Tiles::of(spec.ty, isa), order, sides, field: PhantomData })

@@ -54,10 +54,19 @@ fn cholesky_recovers_the_factor() {
 #[test]
 fn triangular_solves_recover_the_solution() {
     let random = &mut Random(14);
-    for _ in 0..300 {
+    for round in 0..330 {
         let (ty, batch) = (random.pick(&[F32, F64, C64, C128]), 1 + random.below(2));
         let [m, n] = [(); 2].map(|_| random.pick(&[0, 1, 1, 2, 4, 8, 19, 33, 70]));
         let [left_side, lower, unit_diagonal, transpose, conjugate] = [(); 5].map(|_| random.flip());
+        // One vector, and several blocks of the matrix.
+        let long = random.pick(&[64, 131, 131, 259, 301]);
+        let [m, n] = if round < 300 {
+            [m, n]
+        } else if left_side {
+            [long, 1]
+        } else {
+            [1, long]
+        };
         let (order, mut a, mut b, mut expected) = (if left_side { m } else { n }, vec![], vec![], vec![]);
         for _ in 0..batch {
             let (l, x) = (lower_triangle(random, ty, order), random.values(ty, m * n));

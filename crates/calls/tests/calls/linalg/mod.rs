@@ -1,6 +1,9 @@
 //! The factorisations, each checked by multiplying its factors back together. Denormals are flushed, as
 //! they are in a run.
 
+mod forms;
+mod spectra;
+
 use crate::Threads;
 use phlox_calls::{Context, Registry, Site};
 use phlox_kernels::FloatMode;
@@ -118,10 +121,13 @@ fn run(
     operands: &[Array],
     results: &[(ElementType, &[usize])],
 ) -> Vec<Array> {
-    let (site, alias) = (site(target, letters, operands, results), (0, usize::from(target.contains("trsm"))));
+    let site = site(target, letters, operands, results);
+    let overwritten =
+        operands.iter().rposition(|x| x.shape() == &site.results()[0]).filter(|_| !target.contains("geev"));
+    let alias = overwritten.map(|operand| (0, if target.contains("gtsv") { 0 } else { operand }));
     let apart = Registry::new().evaluate(&site, operands, &[], Context::default()).unwrap();
     assert!(
-        Registry::new().evaluate(&site, operands, &[alias], Threads(3).context()).unwrap() == apart,
+        Registry::new().evaluate(&site, operands, alias.as_slice(), Threads(3).context()).unwrap() == apart,
         "{target}"
     );
     apart
