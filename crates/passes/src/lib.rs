@@ -74,6 +74,7 @@ mod expand;
 mod graph;
 mod normal_form;
 mod partition;
+mod planes;
 mod range;
 mod rewrite;
 mod rules;
@@ -140,6 +141,9 @@ pub fn optimize(module: &Module, options: &Options) -> Result<Module> {
     while rounds < CONTROL_ROUNDS && rewrite(&mut module, Scope::Original, control::simplify)? {
         module = Cow::Owned(sweep_after("control flow simplification", &module)?);
         rounds += 1;
+    }
+    if rewrite(&mut module, Scope::Original, planes::split_loop)? {
+        module = Cow::Owned(sweep_after("the splitting of complex arrays", &module)?);
     }
     let allocated = options.allocates && rewrite(&mut module, Scope::Original, control::allocate)?;
     // The calls that a round leaves in a loop hide its counters from that round's sweep.

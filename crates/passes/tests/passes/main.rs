@@ -5,6 +5,7 @@ mod dynamic;
 mod expansion;
 mod interface;
 mod loop_arrays;
+mod planes;
 mod random_programs;
 mod simplification;
 
