@@ -10,6 +10,7 @@ mod movement;
 mod power;
 mod reduction;
 mod slice;
+mod solve;
 mod update;
 
 pub(crate) use constant::is_splat;
@@ -86,6 +87,7 @@ fn simplifying(op: &Op) -> &'static [Rule] {
         Op::Scatter(_) => &[indexing::single_scatter],
         Op::Reduce { .. } | Op::ReduceWindow { .. } => &[reduction::single_element],
         Op::Dot(_) => &[dot::outer_product, dot::absorb_transposes],
+        Op::TriangularSolve(_) | Op::CustomCall(_) => &[solve::absorb_transpose],
         _ => &[],
     }
 }

@@ -214,3 +214,15 @@ fn a_rectifiers_gradient_reads_its_result() {
         assert_eq!(module.entry().users()[module.entry().parameters()[0].index()].len(), users);
     }
 }
+
+#[test]
+fn a_solve_reads_its_matrix_either_way_round() {
+    for (ty, operation, transposes) in
+        [("f64", "NO_TRANSPOSE", 0), ("f64", "ADJOINT", 0), ("c128", "TRANSPOSE", 0), ("c128", "ADJOINT", 1)]
+    {
+        let module = check_close(&format!("ENTRY main {{
+            a = {ty}[40,40] parameter(0) b = {ty}[40,1] parameter(1) t = {ty}[40,40] transpose(a), dimensions={{1,0}}
+            ROOT x = {ty}[40,1] triangular-solve(t, b), left_side=true, lower=true, unit_diagonal=true, transpose_a={operation} }}"));
+        assert_eq!(count(&module, "transpose"), transposes);
+    }
+}
