@@ -89,6 +89,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="*", metavar="GLOB", help="the workloads to run, as FAMILY/NAME")
     parser.add_argument("--variants", action="store_true", help="add the workloads of variants.py")
+    parser.add_argument("--libraries", action="store_true", help="run the workloads of libraries.py instead")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side; the best counts")
     parser.add_argument("--seconds", type=float, default=0.15, help="the length of a turn")
     parser.add_argument(
@@ -107,7 +108,7 @@ def main() -> int:
         os.environ.pop(variable, None)
     # PyTorch's idle threads would otherwise spin for 200 ms, through the turns of the others.
     os.environ["KMP_BLOCKTIME"] = "10"
-    for module in ["workloads"] + ["variants"] * options.variants:
+    for module in ["libraries" if options.libraries else "workloads"] + ["variants"] * options.variants:
         importlib.import_module(module)
     names = fnmatch.filter(WORKLOADS, options.k)
     if not names:
