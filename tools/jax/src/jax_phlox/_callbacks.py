@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import struct
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -10,31 +12,24 @@ import numpy as np
 
 from jax_phlox import _buffers, _library
 
-
-class _Array(ctypes.Structure):
-    _fields_ = (
-        ("type", ctypes.c_void_p),
-        ("type_length", ctypes.c_size_t),
-        ("dims", ctypes.POINTER(ctypes.c_size_t)),
-        ("rank", ctypes.c_size_t),
-        ("data", ctypes.c_void_p),
-        ("bytes", ctypes.c_size_t),
-    )
+# An array's type name, dimensions and data, each a start and a count. ctypes would take microseconds over each field.
+_ARRAY = struct.Struct("PNPNPN")
+_WORD = struct.calcsize("N")
+_View = np.ndarray[Any, Any] | None
 
 
 class _Request(ctypes.Structure):
     _fields_ = (
         ("callable", ctypes.py_object),
-        ("operands", ctypes.POINTER(_Array)),
+        ("operands", ctypes.c_void_p),
         ("operand_count", ctypes.c_size_t),
-        ("results", ctypes.POINTER(_Array)),
+        ("results", ctypes.c_void_p),
         ("result_count", ctypes.c_size_t),
         ("finish", ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t)),
         ("is_in_place", ctypes.c_bool),
     )
 
 
-@functools.cache
 def _dtype(name: str) -> np.dtype[Any]:
     """The NumPy type with this name in HLO text."""
     if name in ("pred", "bf16"):
@@ -45,32 +40,41 @@ def _dtype(name: str) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
-def _view(array: _Array) -> np.ndarray[Any, Any] | None:
+@functools.lru_cache(maxsize=4096)
+def _viewer(name: int, length: int, rank: int, size: int, dims_bytes: bytes) -> Callable[[int], _View]:
+    """Makes views of one shape. A type's name is a constant, so its address stands for it."""
+    text = ctypes.string_at(name, length).decode()
+    if text == "token":
+        return lambda _: None
+    shape, dtype, memory = struct.unpack(f"{rank}N", dims_bytes), _dtype(text), ctypes.c_char * size
+    return lambda data: np.ndarray(shape, dtype, memory.from_address(data) if size else bytearray())
+
+
+def _views(start: int, count: int) -> list[_View]:
     """The program's own memory, which is valid only during the call. A token is None."""
-    name = ctypes.string_at(array.type, array.type_length).decode()
-    if name == "token":
-        return None
-    memory = (ctypes.c_char * array.bytes).from_address(array.data) if array.bytes else bytearray()
-    return np.ndarray(array.dims[: array.rank], _dtype(name), memory)
+    arrays = _ARRAY.iter_unpack(ctypes.string_at(start, count * _ARRAY.size))
+    return [
+        _viewer(name, length, rank, size, ctypes.string_at(dims, rank * _WORD))(data)
+        for name, length, dims, rank, data, size in arrays
+    ]
 
 
-def _argument(array: _Array) -> np.ndarray[Any, Any] | None:
-    view = _view(array)
+def _argument(view: _View) -> _View:
     if view is None:
         return None
     copy = view.copy()  # The function may keep it.
-    copy.flags.writeable = False
+    copy.setflags(write=False)
     return copy
 
 
-def _call(function: Any, operands: list[_Array], results: list[_Array]) -> None:
-    for result, value in zip(results, function(*map(_argument, operands)), strict=True):
-        if (view := _view(result)) is not None:
+def _call(function: Any, operands: list[_View], results: list[_View]) -> None:
+    for view, value in zip(results, function(*map(_argument, operands)), strict=True):
+        if view is not None:
             view[...] = value
 
 
-def _call_in_place(function: Any, operands: list[_Array], results: list[_Array]) -> None:
-    views = [(_view(array), False) for array in operands] + [(_view(array), True) for array in results]
+def _call_in_place(function: Any, operands: list[_View], results: list[_View]) -> None:
+    views = [(view, False) for view in operands] + [(view, True) for view in results]
     buffers = [_buffers.Buffer(view, writeable) for view, writeable in views if view is not None]
     try:
         function(_buffers.Context(), *buffers)
@@ -83,7 +87,8 @@ def _run(address: int) -> None:
     request = _Request.from_address(address)
     failure = b""
     try:
-        operands, results = request.operands[: request.operand_count], request.results[: request.result_count]
+        operands = _views(request.operands, request.operand_count)
+        results = _views(request.results, request.result_count)
         (_call_in_place if request.is_in_place else _call)(request.callable, operands, results)
     except BaseException:  # noqa: BLE001  It cannot cross into C, so its text fails the execution.
         failure = traceback.format_exc().encode(errors="replace")
