@@ -181,15 +181,24 @@ def main() -> None:
 def gamma_tables() -> None:
     root = mp.findroot(mp.digamma, 1.46)
 
-    def near(name: str, meaning: str, f: Function, *terms: int) -> None:
+    def near(name: str, meaning: str, f: Function, end: int, *terms: int) -> None:
         def mapped(u: Any) -> Any:
             return f(1.25 * (1 + u) / (1 - u))
 
-        meaning = f"`{meaning} P((z - 5/4) / (z + 5/4))` from a half to 3"
-        table(name, meaning, mapped, lambda u: 1 / mapped(u), (mp.mpf(-3) / 7, mp.mpf(7) / 17), *terms)
+        meaning = f"`{meaning} P((z - 5/4) / (z + 5/4))` from a half to {end}"
+        table(
+            name,
+            meaning,
+            mapped,
+            lambda u: 1 / mapped(u),
+            (mp.mpf(-3) / 7, mp.mpf(end - 1.25) / (end + 1.25)),
+            *terms,
+        )
 
-    near("LGAMMA_NEAR", "lgamma(z) = (z - 1) (z - 2)", lambda z: mp.loggamma(z) / (z - 1) / (z - 2), 14, 25)
-    near("DIGAMMA_NEAR", "digamma(z) = (z - root)", lambda z: mp.digamma(z) / (z - root), 16, 27)
+    near(
+        "LGAMMA_NEAR", "lgamma(z) = (z - 1) (z - 2)", lambda z: mp.loggamma(z) / (z - 1) / (z - 2), 3, 14, 25
+    )
+    near("DIGAMMA_NEAR", "digamma(z) = (z - root)", lambda z: mp.digamma(z) / (z - root), 2, 14, 24)
     table(
         "LGAMMA_FAR",
         "`lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x` from 3",
@@ -201,12 +210,12 @@ def gamma_tables() -> None:
     )
     table(
         "DIGAMMA_FAR",
-        "`digamma(x) = log(x) - 1 / 2x - P(1 / x^2) / x^2` from 3",
+        "`digamma(x) = log(x) - 1 / 2x - P(1 / x^2) / x^2` from 2",
         of_root(lambda r: (-mp.ln(r) - r / 2 - mp.digamma(1 / r)) / r**2),
         lambda v: v + 0.001,
-        (0, mp.mpf(1) / 9),
-        5,
-        11,
+        (0, 0.25),
+        7,
+        15,
     )
 
 
