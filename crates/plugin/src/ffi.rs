@@ -29,7 +29,10 @@ impl Context {
 /// A handler's functions for the stages instantiate, prepare, initialize and execute.
 type Stages = [Option<Function>; 4];
 
-/// Frameworks offer their own handlers for the built-in targets, which are kept all the same.
+/// LAPACK has blocked forms of these routines, which the built-in ones lack.
+const BORROWED: [&str; 3] = ["geev_ffi", "gees_ffi", "geqp3_ffi"];
+
+/// Frameworks offer their own handlers for the built-in targets. Only those that are [`BORROWED`] are taken.
 ///
 /// # Safety
 /// The name is valid, and the functions are FFI handlers that stay loaded.
@@ -37,7 +40,7 @@ unsafe fn register(name: Bytes, [instantiate, prepare, initialize, execute]: Sta
     // SAFETY: the caller's promise.
     let name = String::from_utf8_lossy(unsafe { name.get() });
     let execute = execute.ok_or_else(|| Error::invalid(format!("`{name}` has no function to execute")))?;
-    if !Registry::new().contains(&name) {
+    if !Registry::new().contains(&name) || BORROWED.iter().any(|routine| name.ends_with(routine)) {
         // SAFETY: the caller's promise.
         registry()
             .register(name, unsafe { Foreign::new(execute).with_stages(instantiate, prepare, initialize) });

@@ -1,17 +1,15 @@
-//! `geev`: eigenvalues and eigenvectors of any square matrix, through faer, in double precision.
+//! `geev`: eigenvalues and eigenvectors of any square matrix, from its [Schur form](super::schur), in double precision.
+//! faer's vectors overflow for a Jordan block of order 33, and it does not report an iteration that fails.
 
 use super::Loaded;
 use super::batch::{cast, for_each};
-use super::field::{Field, view, view_mut};
+use super::field::{Field, largest, product, view};
 use super::householder::norm;
-use super::schur::store_eigenvalues;
+use super::schur::{self, TINY, store_eigenvalues};
 use super::signature::{Matrices, expect, letter};
 use super::spectral::Scaled;
-use crate::{Call, Site};
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::evd::{self, ComputeEigenvectors};
-use faer::{ColMut, Par, c64};
-use phlox_kernels::FloatMode;
+use crate::{Call, Parallel, Site};
+use faer::c64;
 use phlox_shape::Complex;
 use phlox_shape::ElementType::{C64, C128, F32, S32};
 use std::sync::Arc;
@@ -19,45 +17,26 @@ use std::sync::Arc;
 /// The eigenvalues, and the left and the right vectors, each if it is wanted.
 type Found = Option<(Vec<c64>, [Vec<c64>; 2])>;
 
-fn workspace<W: Field>(n: usize, wanted: [bool; 2]) -> (MemBuffer, [Vec<W>; 2]) {
-    let [left, right] = wanted.map(|is| if is { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No });
-    let memory = MemBuffer::new(evd::evd_scratch::<W>(n, left, right, Par::Seq, Default::default()));
-    (memory, wanted.map(|is| vec![W::ZERO; if is { n * n } else { 0 }]))
-}
-
-fn complex(a: &[c64], n: usize, wanted: [bool; 2]) -> Found {
-    let ((mut memory, mut vectors), mut values) = (workspace::<c64>(n, wanted), vec![c64::ZERO; n]);
-    let [left, right] = vectors.each_mut().map(|x| (!x.is_empty()).then(|| view_mut(x, n)));
-    let (s, stack) = (ColMut::from_slice_mut(&mut values).as_diagonal_mut(), MemStack::new(&mut memory));
-    evd::evd_cplx(view(a, n), s, left, right, Par::Seq, stack, Default::default()).ok()?;
-    Some((values, vectors))
-}
-
-/// faer gives the vectors of a conjugate pair as the real and the imaginary part of the first.
-fn real(a: &[f64], n: usize, wanted: [bool; 2]) -> Found {
-    let ((mut memory, mut vectors), mut parts) = (workspace::<f64>(n, wanted), [vec![0.0; n], vec![0.0; n]]);
-    let [left, right] = vectors.each_mut().map(|x| (!x.is_empty()).then(|| view_mut(x, n)));
-    let [re, im] = parts.each_mut().map(|part| ColMut::from_slice_mut(part).as_diagonal_mut());
-    evd::evd_real(view(a, n), re, im, left, right, Par::Seq, MemStack::new(&mut memory), Default::default())
-        .ok()?;
-    let values: Vec<_> = parts[0].iter().zip(&parts[1]).map(|(&re, &im)| c64::new(re, im)).collect();
-    let unpack = |packed: Vec<f64>| {
-        let (mut columns, mut unpacked) =
-            (packed.chunks_exact(n).zip(&values), Vec::with_capacity(packed.len()));
-        while let Some((re, value)) = columns.next() {
-            match (value.im != 0.0).then(|| columns.next()).flatten() {
-                Some((im, _)) => unpacked.extend(
-                    [1.0, -1.0]
-                        .into_iter()
-                        .flat_map(|sign| re.iter().zip(im).map(move |(&re, im)| c64::new(re, sign * im))),
-                ),
-                None => unpacked.extend(re.iter().map(c64::from)),
+/// The eigenvectors of an upper triangular matrix, of any lengths. Equal eigenvalues are moved apart by a rounding error.
+fn triangular_vectors(t: &[c64], n: usize) -> Vec<c64> {
+    let mut vectors = vec![c64::ZERO; n * n];
+    for (j, x) in vectors.chunks_exact_mut(n).enumerate() {
+        let value = t[j * n + j];
+        let least = TINY.max(f64::EPSILON * value.l1_norm());
+        x[j] = c64::ONE;
+        for i in (0..=j).rev() {
+            if i < j {
+                let gap = t[i * n + i] - value;
+                x[i] = x[i].over(if gap.l1_norm() < least { least.into() } else { gap });
             }
+            if let size @ 1e100.. = x[i].l1_norm() {
+                x.iter_mut().for_each(|x| *x /= size);
+            }
+            let factor = x[i];
+            x[..i].iter_mut().zip(&t[i * n..]).for_each(|(x, t)| *x -= factor * t);
         }
-        unpacked
-    };
-    let vectors = vectors.map(unpack);
-    Some((values, vectors))
+    }
+    vectors
 }
 
 /// Scales each column, and its row inversely, until their norms are alike, which keeps the digits of small eigenvalues.
@@ -93,22 +72,73 @@ fn normalise(vector: &mut [c64]) {
     }
 }
 
-fn decompose<W: Field>(Scaled { mut elements, scale }: Scaled<W>, n: usize, wanted: [bool; 2]) -> Found {
-    // faer's complex reciprocal passes through denormals even for numbers near 1.
-    let _mode = FloatMode::enter(true);
-    let factors = balance(&mut elements, n);
-    let (mut values, mut vectors) = match W::TYPE.is_complex() {
-        true => complex(bytemuck::cast_slice(&elements), n, wanted),
-        false => real(bytemuck::cast_slice(&elements), n, wanted),
-    }?;
-    values.iter_mut().for_each(|value| *value *= scale);
-    for (vectors, power) in vectors.iter_mut().zip([-1, 1]) {
-        for vector in vectors.chunks_exact_mut(n) {
-            vector.iter_mut().zip(&factors).for_each(|(x, factor)| *x *= factor.powi(power));
-            normalise(vector);
+/// Decomposes a matrix that was balanced by these factors.
+fn solve<W: Field>(a: Vec<W>, factors: &[f64], wanted: [bool; 2], parallel: &dyn Parallel) -> Found {
+    let n = factors.len();
+    let form = schur::decompose(a, n, wanted.contains(&true), parallel)?;
+    let values: Vec<_> = (0..n).map(|i| form.eigenvalue(i)).collect();
+    let [t, z] = form.triangular();
+    let side = |is_left: bool| {
+        // Read backwards, the adjoint is upper triangular too.
+        let mut x = match is_left {
+            true => {
+                triangular_vectors(&Vec::from_iter((0..n * n).rev().map(|i| t[i % n * n + i / n].conj())), n)
+            }
+            false => triangular_vectors(&t, n),
+        };
+        if is_left {
+            x.reverse();
         }
-    }
+        let mut vectors = product(view(&z, n), false, view(&x, n));
+        for j in 0..n {
+            let (earlier, later) = vectors.split_at_mut(j * n);
+            let vector = &mut later[..n];
+            vector
+                .iter_mut()
+                .zip(factors)
+                .for_each(|(x, &factor)| *x = if is_left { *x / factor } else { *x * factor });
+            normalise(vector);
+            // A real matrix has real vectors, and conjugate pairs.
+            match values[j].im {
+                _ if W::TYPE.is_complex() => {}
+                0.0 => vector.iter_mut().for_each(|x| x.im = 0.0),
+                ..0.0 => {
+                    vector.iter_mut().zip(&earlier[(j - 1) * n..]).for_each(|(x, other)| *x = other.conj())
+                }
+                _ if t[j * n + j].im < 0.0 => vector.iter_mut().for_each(|x| *x = x.conj()),
+                _ => {}
+            }
+        }
+        vectors
+    };
+    let vectors = [0, 1].map(|i| if wanted[i] { side(i == 0) } else { Vec::new() });
     Some((values, vectors))
+}
+
+/// Whether the vectors are those of a matrix that differs from this one, whose size is near 1, by rounding errors.
+fn holds<W: Field>(a: &[W], values: &[c64], vectors: &[Vec<c64>; 2]) -> bool {
+    let (n, a) = (values.len(), Vec::from_iter(a.iter().map(|x| x.widen())));
+    vectors.iter().zip([true, false]).filter(|side| !side.0.is_empty()).all(|(vectors, is_left)| {
+        let value = |j: usize| if is_left { values[j].conj() } else { values[j] };
+        let moved = product(view(&a, n), is_left, view(vectors, n));
+        largest((0..n * n).map(|i| moved[i] - value(i / n) * vectors[i])) <= 16.0 * n as f64 * f64::EPSILON
+    })
+}
+
+/// Undoing the balance can magnify the vectors' errors. Then the matrix is taken as it is.
+fn decompose<W: Field>(
+    Scaled { elements, scale }: Scaled<W>,
+    n: usize,
+    wanted: [bool; 2],
+    parallel: &dyn Parallel,
+) -> Found {
+    let mut balanced = elements.clone();
+    let factors = balance(&mut balanced, n);
+    let is_unchanged = factors.iter().all(|&factor| factor == 1.0);
+    let (values, vectors) = solve(balanced, &factors, wanted, parallel)
+        .filter(|(values, vectors)| is_unchanged || holds(&elements, values, vectors))
+        .or_else(|| solve(elements, &vec![1.0; n], wanted, parallel))?;
+    Some((values.into_iter().map(|value| value * scale).collect(), vectors))
 }
 
 pub(super) fn load<T: Field>(site: &Site) -> Loaded
@@ -131,11 +161,11 @@ where
             call.context().parallel,
             (count, a.cost_ns(200.0)),
             arrays,
-            &|k, [re, im, left, right, info], _| {
+            &|k, [re, im, left, right, info], parallel| {
                 let scaled = Scaled::<T::Wide>::new(n, n, |i, j| all[(k * n + j) * n + i].widen());
                 let (failure, nan) = (if scaled.is_some() { 1i32 } else { -4 }, c64::new(f64::NAN, f64::NAN));
                 let (values, vectors) =
-                    scaled.and_then(|scaled| decompose(scaled, n, wanted)).unwrap_or_else(|| {
+                    scaled.and_then(|scaled| decompose(scaled, n, wanted, parallel)).unwrap_or_else(|| {
                         cast(info).fill(failure);
                         (vec![nan; n], [vec![nan; n * n], vec![nan; n * n]])
                     });

@@ -13,10 +13,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// Nothing beside 1, though its square is still a normal number.
-const TINY: f64 = 1e-150;
+pub(super) const TINY: f64 = 1e-150;
 
 /// A Hessenberg matrix whose largest element is near 1, and the basis that it is in, if that is wanted.
-struct Iteration<W> {
+pub(super) struct Iteration<W> {
     h: Vec<W>,
     z: Vec<W>,
     n: usize,
@@ -138,22 +138,34 @@ impl<W: Field> Iteration<W> {
         Some(())
     }
 
+    /// The finished form and its basis in complex numbers, with no pairs left.
+    pub fn triangular(self) -> [Vec<c64>; 2] {
+        let [h, z] = [self.h, self.z].map(|matrix| matrix.into_iter().map(W::widen).collect());
+        let mut wide = Iteration::<c64> { h, z, n: self.n };
+        for k in 0..self.n - 1 {
+            if wide.at(k + 1, k) != c64::ZERO {
+                wide.finish_pair(k);
+            }
+        }
+        [wide.h, wide.z]
+    }
+
     /// Of a conjugate pair, the one with the positive imaginary part is first.
-    fn eigenvalue(&self, i: usize) -> c64 {
+    pub fn eigenvalue(&self, i: usize) -> c64 {
         let part = |k: usize| self.at(k, k + 1).norm().sqrt() * self.at(k + 1, k).norm().sqrt();
         let imaginary = if i + 1 < self.n { part(i) } else { 0.0 } - if i > 0 { part(i - 1) } else { 0.0 };
         self.at(i, i) + c64::new(0.0, imaginary)
     }
 }
 
-/// Gives the form, whose scale is the second.
-fn decompose<W: Field>(
-    scaled: Scaled<W>,
+/// Takes a matrix whose largest element is near 1.
+pub(super) fn decompose<W: Field>(
+    mut h: Vec<W>,
     n: usize,
     with_vectors: bool,
     parallel: &dyn Parallel,
-) -> Option<(Iteration<W>, f64)> {
-    let (mut h, mut taus) = (scaled.elements, vec![W::ZERO; n - 1]);
+) -> Option<Iteration<W>> {
+    let mut taus = vec![W::ZERO; n - 1];
     reduce::hessenberg(&mut h, n, &mut taus, parallel);
     let mut z = vec![W::ZERO; if with_vectors { n * n } else { 0 }];
     if with_vectors {
@@ -161,7 +173,7 @@ fn decompose<W: Field>(
     }
     h.chunks_exact_mut(n).enumerate().for_each(|(j, column)| column[n.min(j + 2)..].fill(W::ZERO));
     let mut iteration = Iteration { h, z, n };
-    iteration.run().map(|()| (iteration, scaled.scale))
+    iteration.run().map(|()| iteration)
 }
 
 /// Eigenvalues go in one array if they are complex, and otherwise their imaginary parts go in a second.
@@ -195,9 +207,9 @@ pub(super) fn load<T: Field>(site: &Site) -> Loaded {
             &|_, [x, z, re, im, info], parallel| {
                 let (x, z, nan) = (cast::<T>(x), cast::<T>(z), c64::new(f64::NAN, f64::NAN));
                 let scaled = Scaled::<T::Wide>::new(n, n, |i, j| x[j * n + i].widen());
-                if let Some((found, scale)) =
-                    scaled.and_then(|scaled| decompose(scaled, n, with_vectors, parallel))
-                {
+                if let Some((found, scale)) = scaled.and_then(|scaled| {
+                    Some((decompose(scaled.elements, n, with_vectors, parallel)?, scaled.scale))
+                }) {
                     store(x, &found.h, scale);
                     store(z, &found.z, 1.0);
                     store_eigenvalues::<T>([re, im], |i| found.eigenvalue(i) * scale);

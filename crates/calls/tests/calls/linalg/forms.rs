@@ -164,6 +164,16 @@ fn eigenvectors_on_both_sides_are_normalised() {
 }
 
 #[test]
+fn eigenvectors_survive_long_jordan_blocks_and_grading() {
+    let (n, noise) = (33, Matrix::random(F64, 33, 33, 0));
+    let all = [squares(F64, n).swap_remove(4), noise.map(|_, j, x| x * 0.3f64.powi((n - j) as i32))];
+    for (a, (values, [_, v], _)) in all.iter().zip(eig('d', F64, &all)) {
+        let moved = a.times(&v);
+        assert_product(F64, &[&a.map(|i, j, x| x + moved.at(i, j) - v.at(i, j) * values.at(j, 0))], a);
+    }
+}
+
+#[test]
 fn eigenvalues_survive_bad_scaling_and_fail_alone() {
     let bands = Matrix::new(3, 3, |i, j| [2.0, 1.0, 0.0][i.abs_diff(j)].into());
     let scaled = Matrix::new(3, 3, |i, j| (bands.at(i, j) + 1.0) * 1e12f64.powi(i as i32 - j as i32));
