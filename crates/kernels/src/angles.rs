@@ -2,7 +2,7 @@
 //! digits. They fuse nothing, so every instruction set gives the same bits.
 
 use crate::Isa;
-use crate::isa::with_isa;
+use crate::isa::{trip_by_trip, with_isa};
 use std::f64::consts::FRAC_PI_2;
 
 const LANES: usize = 8;
@@ -107,11 +107,12 @@ fn block<T: Angle>(angles: &mut [T; LANES], more: f64) {
         first[lane] = (skipped as usize).min(DIGITS.len() - T::DIGITS);
         scaled[lane] = x * f64::from_bits(((1023 - 24 * skipped) as u64) << 52);
     }
-    for k in 0..T::DIGITS {
-        let mut digits = [0; LANES];
-        for lane in 0..LANES {
-            digits[lane] = DIGITS[first[lane] + k];
-        }
+    let mut rows = [[0; LANES]; <f64 as Angle>::DIGITS];
+    for (lane, &first) in first.iter().enumerate() {
+        trip_by_trip();
+        rows.iter_mut().zip(&DIGITS[first..][..T::DIGITS]).for_each(|(row, &digit)| row[lane] = digit);
+    }
+    for digits in &std::hint::black_box(&rows)[..T::DIGITS] {
         for lane in 0..LANES {
             scaled[lane] /= f64::from(1 << 24);
             let ((high, low), digit) = (halves(scaled[lane]), f64::from(digits[lane]));

@@ -60,6 +60,12 @@ pub fn vectorised<R>(f: impl FnOnce(Isa) -> R) -> R {
     unsafe { with_isa(Isa::detect(), f) }
 }
 
+/// For a loop whose trips are whole vectors. The compiler would otherwise vectorise across trips, with gathers.
+#[inline(always)]
+pub fn trip_by_trip() {
+    std::hint::black_box(());
+}
+
 /// Whether this thread reads denormal numbers as zero.
 pub(crate) fn flushes_denormals() -> bool {
     std::hint::black_box(f32::from_bits(1)) == std::hint::black_box(0.0)

@@ -42,6 +42,6 @@ pub use angles::{Angle, sines};
 pub use call::*;
 pub use env::{Comparator, Env, Epilogue, Parallel, Scratch, Serial};
 pub use float_mode::FloatMode;
-pub use isa::{Isa, vectorised};
+pub use isa::{Isa, trip_by_trip, vectorised};
 pub use machine::Machine;
 pub use plan::Plan;

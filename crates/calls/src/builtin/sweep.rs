@@ -5,7 +5,7 @@ use super::field::Field;
 use super::householder;
 use super::lanes::Lanes;
 use crate::{Parallel, lock};
-use phlox_kernels::{Isa, vectorised};
+use phlox_kernels::{Isa, trip_by_trip, vectorised};
 use std::sync::Mutex;
 
 /// The columns that are swept together.
@@ -83,6 +83,7 @@ impl<T: Field> Vector<T> {
             #[inline(always)]
             |isa| {
                 for (a, &b) in self.0.iter_mut().zip(&other.0) {
+                    trip_by_trip();
                     *a = a.plus_product(Lanes::splat(factor), b, isa);
                 }
             },
@@ -95,6 +96,7 @@ impl<T: Field> Vector<T> {
             #[inline(always)]
             |isa| {
                 for a in &mut self.0 {
+                    trip_by_trip();
                     *a = T::Lanes::ZERO.plus_product(Lanes::splat(factor), *a, isa);
                 }
             },
@@ -144,7 +146,9 @@ fn store<T: Field>(from: &T::Lanes, to: &mut [T]) {
 /// Adds up each one's lanes. If the compiler saw that from the loop that made them, it would break up their vectors.
 #[inline(always)]
 fn total<T: Field, const N: usize>(sums: &[T::Lanes; N]) -> [T; N] {
-    let (sums, mut totals) = (std::hint::black_box(sums), [T::ZERO; N]);
+    // Hiding a copy leaves real sums in registers. Complex ones stay whole only in memory.
+    let (copy, mut totals) = (*sums, [T::ZERO; N]);
+    let sums = std::hint::black_box(if const { size_of::<T::Lanes>() > 64 } { sums } else { &copy });
     for j in 0..N {
         totals[j] = sums[j].sum();
     }
@@ -219,6 +223,7 @@ impl<T: Field> Group<'_, T> {
     #[inline(always)]
     pub fn combine(&self, weights: [T; GROUP], y: &mut [T::Lanes], isa: Isa) {
         for (tile, y) in self.tiles.iter().zip(&mut y[self.top..]) {
+            trip_by_trip();
             let mut sum = *y;
             for j in 0..GROUP {
                 sum = sum.plus_product(tile[j], Lanes::splat(weights[j]), isa);

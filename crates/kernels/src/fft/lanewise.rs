@@ -6,7 +6,7 @@
 
 use super::{BLOCK_BYTES, Planner, Real, root_of_unity, rounded};
 use crate::Isa;
-use crate::isa::{prefetch, with_isa};
+use crate::isa::{prefetch, trip_by_trip, with_isa};
 use phlox_shape::Complex;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
@@ -118,11 +118,13 @@ impl<T: Real> Pass<T> {
     fn with_radix<const R: usize>(&self, data: &mut [Planes<T>], isa: Isa) {
         let part = self.len / R;
         for run in data.chunks_exact_mut(self.len) {
+            trip_by_trip();
             let first = run.as_mut_ptr();
             // SAFETY: these are separate elements of the run.
             let at = |k: usize| std::array::from_fn(|r| unsafe { &mut *first.add(r * part + k) });
             Self::step::<R>(at(0), None, isa);
             for (k, twiddles) in (1..part).zip(self.twiddles.chunks_exact(R - 1)) {
+                trip_by_trip();
                 Self::step::<R>(at(k), Some(twiddles), isa);
             }
         }
@@ -225,6 +227,7 @@ impl<T: Real> Lanewise<T> {
                             from_raw_parts(from.add(i * self.stride), width).chunks_exact(T::LANES);
                         self.prefetch_row(from.add(i * self.stride), width);
                         for (v, from) in vectors.by_ref().enumerate() {
+                            trip_by_trip();
                             data[v * self.len + i] = Planes::from_fn(|lane| from[lane]);
                         }
                         if let rest @ [first, ..] = vectors.remainder() {
@@ -253,6 +256,7 @@ impl<T: Real> Lanewise<T> {
                         let mut vectors =
                             from_raw_parts_mut(to.add(bin * self.stride), width).chunks_exact_mut(T::LANES);
                         for (v, to) in vectors.by_ref().enumerate() {
+                            trip_by_trip();
                             let from = spectra[v * self.len + place as usize];
                             (0..T::LANES).for_each(|lane| to[lane] = from.get(lane));
                         }

@@ -4,7 +4,7 @@
 use super::columns::Columns;
 use super::lanewise::{LONGEST, Lanewise, Planes, radices, times};
 use super::{Planner, Real, cost_ns, root_of_unity, rounded};
-use crate::isa::with_isa;
+use crate::isa::{trip_by_trip, with_isa};
 use crate::tasks::{Shared, chunks, for_ranges};
 use crate::{Isa, Parallel};
 use phlox_shape::Complex;
@@ -73,6 +73,7 @@ impl<T: Real> Long<T> {
         let mut tile = [self.twiddles[0]; TILE];
         for bins in chunks(0..self.first.len, TILE) {
             for (bin, to) in bins.clone().zip(&mut tile) {
+                trip_by_trip();
                 let root = self.roots.get(bin * column) * scale;
                 let root = rounded(if self.is_inverse { root.conj() } else { root });
                 let (from, twiddles) = (spectra[self.first.places[bin] as usize], self.twiddles[bin]);
@@ -81,6 +82,7 @@ impl<T: Real> Long<T> {
             }
             for lane in 0..width.min(T::LANES) {
                 for (bin, from) in bins.clone().zip(&tile) {
+                    trip_by_trip();
                     // SAFETY: the caller's array has a row for each column.
                     unsafe { to.add((column + lane) * self.first.len + bin).write(from.get(lane)) };
                 }

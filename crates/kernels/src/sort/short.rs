@@ -2,12 +2,12 @@
 
 use super::key::{Bits, Encoding, with_bits};
 use super::{Row, Sorter};
-use crate::isa::with_isa;
+use crate::isa::{trip_by_trip, with_isa};
 use crate::tasks::{Shared, chunks};
 use std::ops::Range;
 
 /// The longest row for which counting beats a sort of its own.
-pub(super) const LONGEST: usize = 24;
+pub(super) const LONGEST: usize = 16;
 /// The rows that are sorted together.
 pub(super) const ROWS: usize = 32;
 
@@ -20,13 +20,21 @@ fn count(ranks: &[Across], before: Option<&[Across]>, places: &mut [Across]) {
     for (i, (own, places)) in ranks.iter().zip(places).enumerate() {
         let mut sums = [0; ROWS];
         for (j, other) in ranks.iter().enumerate() {
-            match before {
-                Some(before) => (0..ROWS).for_each(|lane| {
-                    let wins_tie = (other[lane] == own[lane]) & (before[j][lane] < before[i][lane]);
+            trip_by_trip();
+            if let Some(before) = before {
+                let (theirs, ours) = (&before[j], &before[i]);
+                for lane in 0..ROWS {
+                    let wins_tie = (other[lane] == own[lane]) & (theirs[lane] < ours[lane]);
                     sums[lane] += u64::from((other[lane] < own[lane]) | wins_tie);
-                }),
-                None if j < i => (0..ROWS).for_each(|lane| sums[lane] += u64::from(other[lane] <= own[lane])),
-                None => (0..ROWS).for_each(|lane| sums[lane] += u64::from(other[lane] < own[lane])),
+                }
+            } else if j < i {
+                for lane in 0..ROWS {
+                    sums[lane] += u64::from(other[lane] <= own[lane]);
+                }
+            } else {
+                for lane in 0..ROWS {
+                    sums[lane] += u64::from(other[lane] < own[lane]);
+                }
             }
         }
         *places = sums;
@@ -91,7 +99,11 @@ impl Sorter {
                 with_isa(
                     self.isa,
                     #[inline(always)]
-                    |_| (0..ROWS).for_each(|lane| ranks[lane] = encoding.rank(bits[lane]).into()),
+                    move |_| {
+                        for (rank, bits) in ranks.iter_mut().zip(bits) {
+                            *rank = encoding.rank(bits).into();
+                        }
+                    },
                 );
             }
         }
