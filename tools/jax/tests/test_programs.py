@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.scipy import linalg
 from jax.sharding import PartitionSpec
 
 X = np.random.default_rng(0).normal(size=(6, 6)).astype(np.float32)
@@ -47,11 +48,34 @@ def test_linear_algebra(agree):
         own = jnp.linalg.cholesky(square), jnp.linalg.solve(square, x), jnp.linalg.eigvalsh(square)
         return own, abs(jnp.linalg.qr(x)[1]), jnp.linalg.svd(x, compute_uv=False)
 
-    def borrowed(x):
-        return jnp.sort(abs(jnp.linalg.eigvals(x)))
+    def rarer(x):
+        values = jnp.sort(abs(jnp.linalg.eigvals(x))), jnp.trace(linalg.schur(x)[0])
+        bands = x[0].at[0].set(0), x[1] + 5, x[2].at[-1].set(0)
+        forms = linalg.hessenberg(x), lax.linalg.tridiagonal(x), linalg.qr(x, pivoting=True)
+        return values, forms, lax.linalg.tridiagonal_solve(*bands, x)
 
     agree(factor, X, rtol=1e-4, atol=1e-4)
-    agree(borrowed, X, rtol=1e-4, atol=1e-4)
+    agree(rarer, X, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_a_solve_does_not_copy_its_matrix(agree, dtype):
+    def solve(a, b):
+        return [linalg.solve_triangular(a, b, trans, lower) for trans in "NT" for lower in (False, True)]
+
+    a = (np.random.default_rng(0).normal(size=(300, 300)) + 100 * np.eye(300)).astype(dtype)
+    agree(solve, a, a[7])
+    assert jax.jit(solve).lower(a, a[7]).compile().memory_analysis().temp_size_in_bytes < a.nbytes / 2
+
+
+def test_gamma_functions_fuse():
+    compiled = (
+        jax.jit(jax.value_and_grad(lambda r, y: lax.lgamma(y + r).sum()))
+        .lower(1.0, jnp.ones(1 << 18))
+        .compile()
+    )
+    assert compiled.memory_analysis().temp_size_in_bytes < 1 << 18
+    assert "cpu_lgamma_ffi" in compiled.as_text()
 
 
 def test_a_mesh_of_one_device():
