@@ -49,6 +49,7 @@ impl<W: Field> Iteration<W> {
             vectorised(
                 #[inline(always)]
                 move || {
+                    #[allow(clippy::needless_range_loop, reason = "it indexes every column")]
                     for row in 0..rows {
                         let factor =
                             tau * (1..N).fold(columns[0][row], |sum, i| sum + columns[i][row] * v[i]);

@@ -10,7 +10,7 @@ use crate::kir::Val;
 const LGAMMA_FAR: f64 = 3.0;
 const DIGAMMA_FAR: f64 = 2.0;
 /// `(log(2 pi) - 1) / 2`.
-const STIRLING: f64 = 0.418_938_533_204_672_73;
+const STIRLING: f64 = 0.418_938_533_204_672_7;
 /// Digamma's positive zero less 1, as a sum.
 const ROOT: [f64; 2] = [0.461_632_144_968_362_25, 9.549_995_429_965_697e-17];
 

@@ -13,6 +13,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 /// The bins of a long real row that are untangled at once.
 const BINS: usize = 256;
 
+#[allow(clippy::large_enum_variant, reason = "a plan has just one")]
 enum Method<T: Real> {
     /// A task takes whole rows.
     Short(Short<T>),
