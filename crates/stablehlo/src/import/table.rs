@@ -29,10 +29,13 @@ pub(super) fn unsupported() -> Error {
     Error::unimplemented("this operation is not supported")
 }
 
-/// The element-wise op of this name, which is HLO's with underscores.
+/// The element-wise op of this name, which is HLO's with underscores. Those that XLA lacks are expanded instead.
 pub(super) fn elementwise(name: &str) -> Option<Op> {
     let name = name.replace('_', "-");
-    UnaryOp::from_name(&name).map(Op::Unary).or_else(|| BinaryOp::from_name(&name).map(Op::Binary))
+    UnaryOp::from_name(&name)
+        .filter(|op| op.custom_call().is_none())
+        .map(Op::Unary)
+        .or_else(|| BinaryOp::from_name(&name).map(Op::Binary))
 }
 
 pub(super) fn comparison(site: &Site) -> Result<Op> {
