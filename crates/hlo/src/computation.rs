@@ -39,6 +39,14 @@ pub struct Metadata {
     pub source_line: u32,
 }
 
+impl Metadata {
+    /// Whether a source file is an installed package's. Of a stack of frames, the innermost that is not is the user's.
+    #[doc(hidden)]
+    pub fn is_installed(file: &str) -> bool {
+        file.contains("/site-packages/") || file.contains("/dist-packages/")
+    }
+}
+
 /// What is known about an instruction besides what it computes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

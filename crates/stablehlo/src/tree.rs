@@ -117,7 +117,7 @@ impl Region {
     }
 }
 
-/// What is kept of a location: the framework's names, and the innermost source line.
+/// What is kept of a location: the framework's names, and the innermost source line that is the user's.
 #[derive(Clone, Default)]
 pub struct Location {
     pub kind: Rc<str>,
@@ -136,6 +136,16 @@ impl Location {
         match name.strip_suffix(':') {
             Some(kind) => Self { kind: kind.into(), ..self.clone() },
             None => Self { name: name.into(), ..self.clone() },
+        }
+    }
+
+    /// This, on the line of its caller if that is the user's and its own is not.
+    pub fn called_from(self: Rc<Self>, caller: impl FnOnce() -> Option<Rc<Self>>) -> Rc<Self> {
+        let is_users =
+            |place: &Rc<Self>| !place.file.is_empty() && !phlox_hlo::Metadata::is_installed(&place.file);
+        match (!is_users(&self)).then(caller).flatten().filter(is_users) {
+            Some(caller) => Rc::new(Self { file: caller.file.clone(), line: caller.line, ..(*self).clone() }),
+            None => self,
         }
     }
 

@@ -57,6 +57,14 @@ impl<'a> Tables<'a> {
         self.attribute(c)?.to().map_err(|error| c.place(error))
     }
 
+    /// Callers past the limit of nesting are left out, so that their chain may be of any length.
+    fn caller(&self, c: &mut Cursor) -> Option<Rc<Location>> {
+        let (depth, height, caller) = (self.depth.get(), self.height.get(), self.location(c));
+        self.depth.set(depth);
+        self.height.set(height);
+        caller.ok()
+    }
+
     fn name(&self, c: &mut Cursor) -> Result<Rc<str>> {
         let name = self.attribute(c)?;
         Ok(String::from_utf8_lossy(name.to().map_err(|error| c.place(error))?).into())
@@ -97,8 +105,9 @@ impl<'a> Tables<'a> {
             0 => self.list(c),
             1 => self.dictionary(c),
             2 | 3 => self.string(c).map(Attribute::string),
-            // A symbol is its name, and a call site is where the callee is.
-            4 | 10 => self.attribute(c),
+            // A symbol is its name.
+            4 => self.attribute(c),
+            10 => Ok(Attribute::Location(self.location(c)?.called_from(|| self.caller(c)))),
             6 => self.ty(c).map(Attribute::Type),
             7 => Ok(Attribute::Unit),
             8 | 9 => self.number(c),

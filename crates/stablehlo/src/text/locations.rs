@@ -45,11 +45,11 @@ impl Parser<'_> {
             } else if p.eat("unknown") {
                 Ok(Rc::default())
             } else if p.eat("callsite") {
-                // Only the callee is kept, so the chain of callers may be of any length.
+                // Callers past the limit of nesting are left out, so that their chain may be of any length.
                 p.rest();
                 let open = p.at;
                 p.expect("(")?;
-                let callee = p.location()?;
+                let callee = p.location()?.called_from(|| p.eat("at").then(|| p.location().ok())?);
                 p.at = open;
                 p.skip_brackets().map(|()| callee)
             } else if p.eat("fused") {

@@ -26,6 +26,9 @@ fn entry<T>(table: &[T], id: i32) -> Option<&T> {
     table.get(usize::try_from(id).ok()?.checked_sub(1)?)
 }
 
+/// How far out the user's frame is looked for. The frames of a bad module may form a ring.
+const MOST_FRAMES: usize = 64;
+
 struct Importer<'a> {
     module: &'a HloModuleProto,
     computations: FxHashMap<i64, usize>,
@@ -36,9 +39,14 @@ impl Importer<'_> {
     fn metadata(&self, proto: &OpMetadata) -> Metadata {
         let frame = self.module.stack_frame_index.as_ref().filter(|_| proto.source_file.is_empty());
         let frame = frame.and_then(|index| {
-            let frame = entry(&index.stack_frames, proto.stack_frame_id)?;
-            let location = entry(&index.file_locations, frame.file_location_id)?;
-            Some((entry(&index.file_names, location.file_name_id)?, location.line))
+            let innermost = entry(&index.stack_frames, proto.stack_frame_id);
+            let frames =
+                std::iter::successors(innermost, |frame| entry(&index.stack_frames, frame.parent_frame_id));
+            let mut places = frames.take(MOST_FRAMES).filter_map(|frame| {
+                let location = entry(&index.file_locations, frame.file_location_id)?;
+                Some((entry(&index.file_names, location.file_name_id)?, location.line))
+            });
+            places.clone().find(|place| !Metadata::is_installed(place.0)).or_else(|| places.next())
         });
         let (file, line) = frame.unwrap_or((&proto.source_file, proto.source_line));
         Metadata {
