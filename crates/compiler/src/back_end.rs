@@ -26,9 +26,12 @@ pub(crate) fn compile(
         if threads == 0 { std::thread::available_parallelism().map_or(1, usize::from) } else { threads };
     let size = |kernel: &Function| kernel.size() + MODULE_SIZE / 3;
     let total: usize = kernels.iter().map(|kernel| size(&kernel.1)).sum();
+    // The batches are the same on every machine, and so is the code. More of them keep more cores busy, for an overhead
+    // that is an ever smaller share.
     let count = total
         .div_ceil(BATCH_SIZE)
-        .next_multiple_of(threads)
+        .max((total / (4 * MODULE_SIZE)).isqrt())
+        .next_multiple_of(2)
         .min(total.div_ceil(MODULE_SIZE))
         .min(kernels.len());
     let mut batches = vec![(0, Vec::new()); count];
