@@ -6,7 +6,7 @@ use crate::{Device, Event, lock};
 use phlox_shape::{ArrayShape, Error, Result, ensure};
 use std::mem::replace;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 enum State {
     Live(Contents),
@@ -24,6 +24,9 @@ pub struct Buffer {
     device: Device,
     shape: ArrayShape,
     state: Mutex<State>,
+    /// What frameworks ask of each buffer on each call, so that they need not take the lock.
+    is_gone: AtomicBool,
+    is_known_ready: bool,
 }
 
 /// A donation that is undone when dropped, unless it was committed.
@@ -59,7 +62,7 @@ impl State {
 impl Buffer {
     pub(crate) fn new(device: &Device, shape: ArrayShape, value: Value) -> Self {
         let state = Mutex::new(State::Live(Contents { value, uses: Default::default() }));
-        Self { device: device.clone(), shape, state }
+        Self { device: device.clone(), shape, state, is_gone: AtomicBool::new(false), is_known_ready: false }
     }
 
     /// The device that holds it.
@@ -87,6 +90,9 @@ impl Buffer {
 
     /// Ends when the value is there. It fails if what makes the value does, or if the buffer is deleted already.
     pub fn ready(&self) -> Event {
+        if self.is_known_ready && !self.is_deleted() {
+            return Event::ready();
+        }
         lock(&self.state).live().map_or_else(Event::failed, |contents| contents.value.defined.clone())
     }
 
@@ -98,12 +104,19 @@ impl Buffer {
     /// Gives up the memory, as dropping the buffer does. Any later use is an error.
     pub fn delete(&self) {
         // A lender's callback must run outside the lock.
-        let _contents = replace(&mut *lock(&self.state), State::Deleted);
+        let _contents = self.enter(&mut lock(&self.state), State::Deleted);
     }
 
     /// Whether it has been deleted or donated.
+    #[inline]
     pub fn is_deleted(&self) -> bool {
-        matches!(*lock(&self.state), State::Donated | State::Deleted)
+        self.is_gone.load(Ordering::Acquire)
+    }
+
+    /// Changes the locked state, and gives the last one.
+    fn enter(&self, state: &mut State, next: State) -> State {
+        self.is_gone.store(matches!(next, State::Donated | State::Deleted), Ordering::Release);
+        replace(state, next)
     }
 
     /// A reference to the memory, for code outside the client. It does not wait for the value.
@@ -120,7 +133,7 @@ impl Buffer {
         let Contents { value, uses } = state.live()?;
         let (pin, uses) = (Pin::new(value), std::mem::take(uses));
         // The pin keeps the memory, so no lender's callback runs under the lock.
-        *state = State::Deleted;
+        self.enter(&mut state, State::Deleted);
         drop(state);
         uses.iter().for_each(|used| drop(used.wait()));
         pin.0.defined.wait()?;
@@ -158,7 +171,7 @@ impl Buffer {
     /// Lets go of the event that defined the value, so that later uses need not touch it.
     pub(crate) fn mark_ready(&mut self) {
         if let Ok(State::Live(contents)) = self.state.get_mut() {
-            contents.value.defined = Event::ready();
+            (contents.value.defined, self.is_known_ready) = (Event::ready(), true);
         }
     }
 }
@@ -173,7 +186,7 @@ impl Drop for Claim<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.buffer.state);
         if let State::Claimed = *state {
-            std::mem::swap(&mut *state, &mut self.next);
+            self.buffer.enter(&mut state, replace(&mut self.next, State::Claimed));
         }
     }
 }

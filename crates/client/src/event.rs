@@ -59,26 +59,31 @@ impl Event {
         (Self(Some(state.clone())), Promise(state))
     }
 
+    #[inline]
     fn unfinished(&self) -> Option<&State> {
         self.0.as_deref().filter(|state| state.outcome.get().is_none())
     }
 
     /// Whether it has ended, well or badly.
+    #[inline]
     pub fn is_done(&self) -> bool {
         self.unfinished().is_none()
     }
 
     /// How it ended, if it has.
+    #[inline]
     pub fn outcome(&self) -> Option<Result<()>> {
         self.0.as_ref().map_or(Some(Ok(())), |state| state.outcome.get().cloned())
     }
 
     /// Blocks until it ends.
+    #[inline]
     pub fn wait(&self) -> Result<()> {
         loop {
-            if let Some(outcome) = self.wait_timeout(Duration::from_secs(3600)) {
+            if let Some(outcome) = self.outcome() {
                 return outcome;
             }
+            self.wait_timeout(Duration::from_secs(3600));
         }
     }
 

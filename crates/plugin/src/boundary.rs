@@ -51,12 +51,16 @@ pub trait Handle<Raw>: Sized {
 }
 
 /// Runs `work`, and turns its error or its panic into the API's.
+#[inline]
 pub fn guarded(work: impl FnOnce() -> Result<()>) -> *mut abi::Error {
-    outcome(catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message =
-            panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-        Err(Error::internal(message.unwrap_or("a panic")))
-    }))
+    catch_unwind(AssertUnwindSafe(|| outcome(work()))).unwrap_or_else(panicked)
+}
+
+#[cold]
+fn panicked(panic: Box<dyn std::any::Any + Send>) -> *mut abi::Error {
+    let message =
+        panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+    refusal(Error::internal(message.unwrap_or("a panic")))
 }
 
 /// Runs `work` for a caller that takes no errors.
@@ -123,13 +127,19 @@ struct Failure {
 impl Handle<abi::Error> for Failure {}
 
 /// An error for the caller to free.
+#[cold]
 pub fn failure(code: Code, message: String) -> *mut abi::Error {
     Failure { functions: std::ptr::null(), code, message }.give()
 }
 
 /// The same, or null.
+#[inline]
 pub fn outcome(result: Result<()>) -> *mut abi::Error {
-    let Err(error) = result else { return std::ptr::null_mut() };
+    result.map_or_else(refusal, |()| std::ptr::null_mut())
+}
+
+#[cold]
+fn refusal(error: Error) -> *mut abi::Error {
     failure(Code(error.kind().code()), error.to_string())
 }
 

@@ -10,6 +10,7 @@ use std::borrow::Cow;
 impl Handle<abi::Event> for Event {}
 
 /// The event, or a failed one if nothing is left to end it.
+#[inline]
 fn live(event: &Event) -> Cow<'_, Event> {
     match fork::check() {
         Err(error) if !event.is_done() => Cow::Owned(Event::failed(error)),

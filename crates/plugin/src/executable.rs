@@ -76,6 +76,8 @@ pub struct State {
     pub client: &'static Client,
     pub parameters: Leaves,
     pub results: Leaves,
+    /// Whether it has any custom call, and whether one is Python's.
+    pub has_calls: bool,
     pub calls_python: bool,
     pub deleted: AtomicBool,
     /// Where the arguments of the first run go, until that run.
@@ -136,6 +138,13 @@ impl Executable {
                 &results,
                 kinds(RESULT_MEMORY_KINDS),
             )?,
+            has_calls: {
+                let module = executable.module();
+                module
+                    .ids()
+                    .flat_map(|id| module[id].iter())
+                    .any(|(_, x)| matches!(x.op, phlox_client::hlo::Op::CustomCall(_)))
+            },
             calls_python: callback::is_in(executable.module()),
             deleted: AtomicBool::new(false),
             fingerprint: executable.fingerprint(),

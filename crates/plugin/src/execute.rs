@@ -51,7 +51,7 @@ fn options(loaded: &Executable, given: &Options, is_whole: bool) -> Result<Execu
     // differ between processes on different CPUs.
     let is_needless = is_whole && loaded.client.settings.nodes > 1;
     options.launch_id = Some(given.launch_id as u32).filter(|&id| id != 0 && !is_needless);
-    if !given.context.is_null() || given.custom.count > 0 {
+    if loaded.has_calls && !given.context.is_null() || given.custom.count > 0 {
         // SAFETY: the contract.
         let data = unsafe {
             let mut data = Context::get(given.context).map(|it| it.user_data().clone()).unwrap_or_default();

@@ -16,11 +16,14 @@ pub fn watch() {
     WATCHING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
 }
 
+#[inline]
 pub fn check() -> Result<()> {
-    if !FORKED.load(Relaxed) {
-        return Ok(());
-    }
+    if FORKED.load(Relaxed) { Err(refusal()) } else { Ok(()) }
+}
+
+#[cold]
+fn refusal() -> Error {
     let message = "Phlox cannot work in a process that was forked after it started. \
         Fork earlier, or use the start method `spawn` or `forkserver`";
-    Err(Error::new(ErrorKind::FailedPrecondition, message))
+    Error::new(ErrorKind::FailedPrecondition, message)
 }
