@@ -147,6 +147,12 @@ impl Registry {
         self.registered(name).is_some()
     }
 
+    /// Whether a name is that of a built-in function that only computes on its arrays, and never waits.
+    #[doc(hidden)]
+    pub fn is_self_contained(&self, name: &str) -> bool {
+        self.registered(name).is_none() && crate::builtin::find(name).is_some() && !name.starts_with("check.")
+    }
+
     fn registered(&self, name: &str) -> Option<Arc<dyn Target>> {
         self.targets.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
     }

@@ -103,7 +103,8 @@ impl Executable {
     /// The module that the program's steps come from. The caches hold no names, so on the CPU this runs the compiler again.
     /// With several partitions it is the program of one, before its collectives are taken apart.
     pub fn optimised_module(&self) -> Result<Module> {
-        self.0.code.optimised_module(&self.0.module, &self.0.settings)
+        let State { backend, settings, assignment, devices, .. } = &*self.0;
+        self.0.code.optimised_module(&self.0.module, &backend.place(settings, assignment.as_ref(), devices)?)
     }
 
     /// The arrays and tokens of the parameters, depth first. An execution takes one argument for each.

@@ -1,6 +1,7 @@
 //! The ways to execute a program, and what they give back.
 
 use crate::{Buffer, Device, Event, Executable, StepTiming};
+use phlox_executor::rehearsal::Rehearsal;
 use phlox_shape::{Error, Literal, Result, Shape, ensure};
 use smallvec::SmallVec;
 use std::any::Any;
@@ -81,6 +82,11 @@ pub struct ExecuteOptions {
     pub user_data: Option<Arc<dyn Any + Send + Sync>>,
     /// A profiler.
     pub observer: Option<Arc<Observer>>,
+    /// The most threads that work on it, if fewer than the client and the executable allow. The results are the same.
+    pub threads: Option<usize>,
+    /// Makes it a rehearsal for more cores.
+    #[doc(hidden)]
+    pub rehearsal: Option<Arc<Rehearsal>>,
 }
 
 impl std::fmt::Debug for ExecuteOptions {

@@ -61,6 +61,8 @@ pub use launch::{Argument, Dispatch, ExecuteOptions, Execution, HostChannels, Ob
 pub use options::{CacheOptions, ClientOptions};
 pub use phlox_distributed::{KeyValueStore, Node};
 pub use phlox_executor::Timing as StepTiming;
+#[doc(hidden)]
+pub use phlox_executor::rehearsal;
 pub use plugin::{GpuAllocator, GpuOptions, Plugin, PluginOptions};
 pub use saved::SavedExecutable;
 pub use shards::ShardedShape;

@@ -44,6 +44,9 @@ pub struct Options {
     pub isa: Option<Isa>,
     /// The most threads to compile on; 0 means one for each core.
     pub threads: usize,
+    /// Leaves every loop to the executor, so that a profile can see its steps.
+    #[doc(hidden)]
+    pub open_loops: bool,
     /// Verifies the module after each pass, and checks the buffer plan. Debug builds always do.
     pub check: bool,
     /// Changes to what is detected of the CPU, such as `l2=512K,l3=16M`. They affect speed, memory and the order
@@ -110,8 +113,9 @@ fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> 
         phlox_buffers::check(fused.module(), &plan)?;
     }
 
-    let (mut program, kernels) = hooks
-        .run("emit", || phlox_codegen::lower(&fused, &plan, machine.target(), options.keep_denormals))?;
+    let (mut program, kernels) = hooks.run("emit", || {
+        phlox_codegen::lower(&fused, &plan, machine.target(), options.keep_denormals, options.open_loops)
+    })?;
     let kernels = back_end::named(kernels);
     hooks.dump(Stage::Steps, || Ok(format!("{:#?}\n", program.entry)))?;
     hooks.dump(Stage::Kernels, || {

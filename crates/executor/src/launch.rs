@@ -2,6 +2,7 @@
 
 use crate::Pool;
 use crate::program::Host;
+use crate::rehearsal::Rehearsal;
 use phlox_shape::Result;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
@@ -22,9 +23,17 @@ pub struct Launch<'a> {
     pub arena: *mut u8,
     /// Setting this ends the run soon, with an error.
     pub stop: Option<&'a AtomicBool>,
-    /// Does the program's host ops, always on the thread that called [`Loaded::run`](crate::Loaded::run).
+    /// The most threads to use, if not all of the pool's.
+    pub threads: Option<usize>,
+    /// Does the program's host ops: in their order, on the thread that called [`Loaded::run`](crate::Loaded::run).
     #[doc(hidden)]
     pub host: Option<&'a Handler<'a>>,
+    /// For each host op, whether it only computes on its arrays, and so may be done at any time on any thread.
+    #[doc(hidden)]
+    pub self_contained: &'a [bool],
+    /// Makes the run a rehearsal for more cores, which the observer is not told of.
+    #[doc(hidden)]
+    pub rehearsal: Option<&'a Rehearsal>,
     /// Is told of each step after it has run.
     pub observer: Option<&'a (dyn Fn(&Timing) + Sync)>,
 }
@@ -32,7 +41,8 @@ pub struct Launch<'a> {
 impl<'a> Launch<'a> {
     /// A run that cannot be stopped. It fails if the program has custom calls, feeds or collectives.
     pub fn new(pool: &'a Pool, arguments: &'a [*const u8], results: &'a [*mut u8], arena: *mut u8) -> Self {
-        Self { pool, arguments, results, arena, stop: None, host: None, observer: None }
+        let (stop, threads, host, self_contained, rehearsal, observer) = Default::default();
+        Self { pool, arguments, results, arena, stop, threads, host, self_contained, rehearsal, observer }
     }
 }
 
@@ -49,6 +59,8 @@ pub struct HostCall<'a> {
     pub operands: &'a [*mut u8],
     /// The address of each of the result's arrays. One that the op aliases to an operand is that operand's.
     pub results: &'a [*mut u8],
+    /// How many threads may share it.
+    pub threads: usize,
     /// Calls a task once for each number below a count, on the run's threads.
     pub for_each: &'a (dyn Fn(usize, Task) + Sync),
     pub(crate) pool: &'a Pool,
@@ -62,6 +74,8 @@ type Task<'a> = &'a (dyn Fn(usize) + Sync);
 pub struct Timing {
     /// The step's number, which is the same in every run. The steps within a loop follow the loop's.
     pub step: usize,
+    /// The number of the loop, branch or nest that it is a step of.
+    pub within: Option<usize>,
     /// The kind of step, such as `kernel`, `gemm` or `while`.
     pub kind: &'static str,
     /// The source instruction's place in the module's canonical order.

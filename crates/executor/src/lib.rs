@@ -6,13 +6,17 @@
 
 #[doc(hidden)]
 pub mod exchange;
+mod graph;
 mod launch;
 mod loaded;
 mod loader;
 mod nest;
+mod pace;
 mod pool;
 #[doc(hidden)]
 pub mod program;
+#[doc(hidden)]
+pub mod rehearsal;
 mod run;
 mod schedule;
 mod scratch;

@@ -1,11 +1,13 @@
 //! A program made ready to run: its code mapped, its library calls planned, its blocks scheduled.
 
+use crate::graph::Graph;
 use crate::loader::{Code, Constant};
 use crate::nest::{Nest, Span};
+use crate::pace::Pace;
 use crate::program::{self, Buffer, BufferId, Host, HostOp, KernelId, Pipeline, Program, Work};
-use crate::schedule::Graph;
 use phlox_kernels::{Call, FloatMode, Isa, Plan};
 use phlox_shape::{Error, ErrorKind, Result};
+use std::ops::Range;
 
 /// A program that is ready to run, any number of times and from any number of threads at once.
 pub struct Loaded {
@@ -25,18 +27,23 @@ pub struct Loaded {
 
 pub(crate) struct Block {
     pub steps: Vec<Step>,
-    /// The dependencies, if running steps side by side would pay.
-    pub graph: Option<Graph>,
+    /// The dependencies, if running steps side by side may pay.
+    pub graph: Option<Box<Graph>>,
 }
 
 pub(crate) struct Step {
     pub task: Task,
     pub number: usize,
+    /// The number of the step that holds it.
+    pub within: Option<usize>,
     pub kind: &'static str,
     pub origin: Option<u32>,
     pub cost_ns: u64,
+    pub pace: Pace,
     pub flops: u64,
     pub bytes: u64,
+    /// The numbers of the host ops within it.
+    pub hosts: Range<usize>,
 }
 
 /// [`Work`], with everything looked up.
@@ -58,6 +65,7 @@ struct Preparation<'a> {
     hosts: Vec<Host>,
     host_origins: Vec<Option<u32>>,
     steps: usize,
+    within: Option<usize>,
     thread_scratch: usize,
 }
 
@@ -79,17 +87,28 @@ fn kind(work: &Work) -> &'static str {
     }
 }
 
+/// The most that any one library call borrows for its threads to share.
+fn shared_scratch(steps: &[Step], threads: usize) -> usize {
+    let within = |block: &Block| shared_scratch(&block.steps, threads);
+    let each = steps.iter().map(|step| match &step.task {
+        Task::Library(library) => library.1.borrowed_scratch(threads),
+        Task::While { condition, body, .. } => within(condition).max(within(body)),
+        Task::Conditional { branches, .. } => branches.iter().map(within).max().unwrap_or(0),
+        Task::Compiled { callouts, .. } => shared_scratch(callouts, threads),
+        Task::Nest(nest) => nest.spans.iter().map(|span| within(&span.block)).max().unwrap_or(0),
+        Task::Pipeline(..) | Task::Copy { .. } | Task::Host(_) => 0,
+    });
+    each.max().unwrap_or(0)
+}
+
 impl<'a> Preparation<'a> {
     fn steps(&mut self, steps: &'a [program::Step]) -> Result<Vec<Step>> {
         steps.iter().map(|step| self.step(step)).collect()
     }
 
     fn block(&mut self, block: &'a program::Block) -> Result<Block> {
-        let hosts = self.hosts.len();
         let steps = self.steps(&block.steps)?;
-        // A host op may block, which the pool's threads must never do.
-        let graph =
-            (self.hosts.len() == hosts).then(|| Graph::if_worthwhile(&steps, &block.successors)).flatten();
+        let graph = Graph::new(&steps, &block.successors).map(Box::new);
         Ok(Block { steps, graph })
     }
 
@@ -105,8 +124,9 @@ impl<'a> Preparation<'a> {
     }
 
     fn step(&mut self, step: &'a program::Step) -> Result<Step> {
-        let number = self.steps;
+        let (number, hosts) = (self.steps, self.hosts.len());
         self.steps += 1;
+        let within = self.within.replace(number);
         let task = match &step.work {
             Work::Pipeline(pipeline) => {
                 self.thread_scratch = self.thread_scratch.max(pipeline.scratch_bytes);
@@ -145,14 +165,18 @@ impl<'a> Preparation<'a> {
                 Task::Host(self.hosts.len() - 1)
             }
         };
+        self.within = within;
         Ok(Step {
             task,
             number,
+            within,
             kind: kind(&step.work),
             origin: step.origin,
             cost_ns: step.cost_ns,
+            pace: Pace::new(),
             flops: step.flops,
             bytes: step.bytes,
+            hosts: hosts..self.hosts.len(),
         })
     }
 }
@@ -176,6 +200,7 @@ impl Loaded {
             hosts: Vec::new(),
             host_origins: Vec::new(),
             steps: 0,
+            within: None,
             thread_scratch: 0,
         };
         let entry = preparation.block(&program.entry)?;
@@ -202,6 +227,12 @@ impl Loaded {
     /// The scratch memory that each thread keeps for the program.
     pub fn thread_scratch_bytes(&self) -> usize {
         self.thread_scratch
+    }
+
+    /// The scratch memory of a run on this many threads: each one's own, and the most that they share.
+    #[doc(hidden)]
+    pub fn scratch_bytes(&self, threads: usize) -> usize {
+        self.thread_scratch * threads + shared_scratch(&self.entry.steps, threads)
     }
 
     /// The size of the mapped code.

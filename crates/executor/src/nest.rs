@@ -2,6 +2,7 @@
 
 use crate::loaded::{Block, Step};
 use crate::program::{self, Buffer, BufferId, Port, Rows};
+use crate::rehearsal;
 use crate::run::{COPY_PIECE_BYTES, Run};
 use crate::scratch::with_scratch;
 use smallvec::SmallVec;
@@ -16,7 +17,7 @@ pub(crate) struct Nest {
 
 pub(crate) struct Span {
     tiles: usize,
-    block: Block,
+    pub block: Block,
     buffers: Vec<Buffer>,
     bytes: usize,
     parameters: Vec<Port>,
@@ -33,14 +34,16 @@ impl Span {
 
 /// The progress of a parallel nest.
 pub(crate) struct Tiles<'a> {
-    unstarted: AtomicUsize,
+    unfinished: AtomicUsize,
     outer: Option<&'a Tiles<'a>>,
 }
 
 impl Tiles<'_> {
-    /// Whether an idle thread would find whole tiles to run, here or further out.
-    pub fn are_waiting(&self) -> bool {
-        self.unstarted.load(Relaxed) > 0 || self.outer.is_some_and(Self::are_waiting)
+    /// How many of a run's threads one tile may count on. Whole tiles are the better work, so while there are enough of
+    /// them each keeps to one thread.
+    pub fn threads_each(&self, threads: usize) -> usize {
+        let threads = self.outer.map_or(threads, |outer| outer.threads_each(threads));
+        threads.div_ceil(self.unfinished.load(Relaxed).max(1))
     }
 }
 
@@ -51,17 +54,18 @@ impl Run<'_> {
             return (0..nest.stretches).for_each(|stretch| self.stretch(step, nest, stretch, memory));
         }
         let bytes = nest.spans.iter().map(|span| span.bytes).max().unwrap_or(0);
-        let tiles = Tiles { unstarted: AtomicUsize::new(nest.stretches), outer: self.within };
-        let (mut inner, unfinished) = (*self, AtomicUsize::new(nest.stretches));
+        let (tiles, threads) =
+            (Tiles { unfinished: AtomicUsize::new(nest.stretches), outer: self.within }, self.threads());
+        let mut inner = *self;
         inner.within = Some(&tiles);
         let task = |stretch| {
-            tiles.unstarted.fetch_sub(1, Relaxed);
+            if self.launch.rehearsal.is_some() {
+                tiles.unfinished.store(rehearsal::unfinished_at(stretch, nest.stretches, threads), Relaxed);
+            }
             self.guarded(|| with_scratch(bytes, |memory| inner.stretch(step, nest, stretch, memory)));
-            unfinished.fetch_sub(1, Relaxed);
+            tiles.unfinished.fetch_sub(1, Relaxed);
         };
-        // Within a tile, this thread already holds scratch, and must not take up another tile on top of it.
-        let done = || self.within.is_some() || unfinished.load(Relaxed) == 0;
-        self.for_each_until(step, nest.stretches, &task, &done);
+        self.deal(step, nest.stretches, &task, true);
     }
 
     fn stretch(&self, step: &Step, nest: &Nest, stretch: usize, memory: *mut u8) {

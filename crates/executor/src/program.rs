@@ -318,7 +318,7 @@ pub enum HostOp {
     Exchange(Exchange),
 }
 
-/// The movements of bytes that every collective is compiled to. Reductions are ordinary steps between them.
+/// What every collective is compiled to. Reductions other than large sums are ordinary steps between these.
 ///
 /// A device is named by its place in the run: `replica * partitions + partition`. Each device is in exactly one
 /// group. The operand and the result do not overlap, and neither is empty.
@@ -328,6 +328,9 @@ pub enum Exchange {
     Gather(Vec<Vec<usize>>),
     /// Both arrays are one equal part for each member. Part `j` of member `i` becomes part `i` of member `j`.
     AllToAll(Vec<Vec<usize>>),
+    /// The result is the sum of the members' operands, added in turn. The groups have one size, which divides the number
+    /// of elements.
+    Sum(Vec<Vec<usize>>),
     /// Each `(source, target)` gives the target the source's operand. A source may have several targets, itself
     /// among them. A target has one source, and a device that is no target gets zeros.
     Permute(Vec<(usize, usize)>),

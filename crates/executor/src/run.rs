@@ -2,14 +2,18 @@
 
 use crate::loaded::{Block, Loaded, Step, Task};
 use crate::nest::Tiles;
-use crate::program::{Arg, Buffer, BufferId, KernelId, Library, Location, Pipeline};
-use crate::schedule::{SPLIT_NS, WAKE_NS};
+use crate::pace::DOUBTFUL_NS;
+use crate::pool::{self, Driven};
+use crate::program::{Arg, Buffer, BufferId, HostOp, KernelId, Library, Location, Pipeline};
+use crate::rehearsal::Rehearsal;
+use crate::schedule::WAKE_NS;
 use crate::scratch::with_scratch;
 use crate::{HostCall, Launch, Timing};
 use phlox_kernels::FloatMode;
 use phlox_kernels::{Env, Epilogue, Parallel, Plan};
 use phlox_shape::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
@@ -17,8 +21,8 @@ use std::time::Instant;
 
 /// The longest that one piece of a step should take, so that a run notices soon when it is stopped.
 const LONGEST_PIECE_NS: u64 = 20_000_000;
-const PIECES_PER_THREAD: u64 = 8;
 pub(crate) const COPY_PIECE_BYTES: usize = 128 << 10;
+const COPIED_PER_NS: usize = 20;
 
 type Addresses = SmallVec<[*mut u8; 24]>;
 
@@ -42,6 +46,9 @@ pub(crate) struct Run<'a> {
     pub launch: &'a Launch<'a>,
     /// Whether the run is long enough to wake other threads for.
     pub wakes: bool,
+    /// How many threads it may use, and their team once it has shared anything.
+    pub width: usize,
+    pub team: &'a OnceLock<Driven>,
     /// The buffers that the steps name: the program's, or those of one tile.
     pub buffers: &'a [Buffer],
     /// Each one's address. Only a loop changes any, and only those that are its own.
@@ -65,12 +72,15 @@ impl Loaded {
     /// [`Loaded::arena_bytes`]. Until this returns, nothing else may write the arguments or touch the rest.
     pub unsafe fn run(&self, launch: &Launch) -> Result<()> {
         let table = self.table(&self.buffers, launch.arguments, launch.results, launch.arena)?;
-        let failure = OnceLock::new();
+        let (failure, team) = (OnceLock::new(), OnceLock::new());
+        let width = launch.rehearsal.map_or_else(|| launch.pool.width(launch.threads), Rehearsal::cores);
         let (never, wakes) = (AtomicBool::new(false), self.cost_ns() >= WAKE_NS);
         let run = Run {
             loaded: self,
             launch,
             wakes,
+            width,
+            team: &team,
             buffers: &self.buffers,
             table: &table,
             within: None,
@@ -78,7 +88,10 @@ impl Loaded {
             failure: &failure,
         };
         let _mode = FloatMode::enter(self.keep_denormals);
-        let _driving = self.exchanges.then(|| launch.pool.drive());
+        // The devices wait for each other, so each needs its core from the start.
+        if self.exchanges {
+            team.get_or_init(|| launch.pool.drive(launch.pool.width(launch.threads)));
+        }
         run.guarded(|| run.block(&self.entry));
         let stopped =
             run.is_stopping().then(|| Error::new(ErrorKind::Cancelled, "the execution was cancelled"));
@@ -111,6 +124,12 @@ impl Loaded {
     }
 }
 
+/// What a panic said.
+pub(crate) fn message(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+    text.unwrap_or("no message")
+}
+
 /// A run's threads, as a library call sees them.
 struct Threads<'a> {
     run: &'a Run<'a>,
@@ -128,19 +147,14 @@ impl Parallel for Threads<'_> {
             with_scratch(self.scratch_bytes, |scratch| task(number, scratch))
         });
     }
+
+    fn lend(&self, bytes: usize, work: &mut dyn FnMut(*mut u8)) -> bool {
+        self.run.launch.pool.spare.lend(bytes, work);
+        true
+    }
 }
 
 impl Run<'_> {
-    /// A number that no other current run has.
-    pub fn id(&self) -> usize {
-        std::ptr::from_ref(self.failure).addr()
-    }
-
-    /// How many threads may share a step. A tile keeps to one while others have yet to start.
-    pub fn threads(&self) -> usize {
-        if self.within.is_some_and(Tiles::are_waiting) { 1 } else { self.launch.pool.threads() }
-    }
-
     pub fn is_stopping(&self) -> bool {
         self.stop.load(Relaxed)
     }
@@ -153,22 +167,28 @@ impl Run<'_> {
     /// Turns a panic into the run's failure.
     pub fn guarded(&self, work: impl FnOnce()) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
-            let message =
-                panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-            self.fail(Error::internal(format!("a step panicked: {}", message.unwrap_or("no message"))));
+            self.fail(Error::internal(format!("a step panicked: {}", message(&*panic))));
         }
     }
 
-    /// Reports the time that `work` takes, if it says that it did any.
-    pub fn observed(&self, step: &Step, helping: bool, work: impl FnOnce() -> bool) -> bool {
+    /// Reports the time that `work` takes.
+    pub fn observed(&self, step: &Step, helping: bool, work: impl FnOnce()) {
         let Some(observer) = self.launch.observer else { return work() };
-        let (start, worked, &Step { kind, origin, flops, bytes, .. }) = (Instant::now(), work(), step);
-        if worked {
-            let (end, thread) = (Instant::now(), self.launch.pool.thread());
-            let _mode = FloatMode::enter(true);
-            observer(&Timing { step: step.number, kind, origin, flops, bytes, thread, helping, start, end });
-        }
-        worked
+        let (start, (), &Step { within, kind, origin, flops, bytes, .. }) = (Instant::now(), work(), step);
+        let (end, thread) = (Instant::now(), pool::thread());
+        let _mode = FloatMode::enter(true);
+        observer(&Timing {
+            step: step.number,
+            within,
+            kind,
+            origin,
+            flops,
+            bytes,
+            thread,
+            helping,
+            start,
+            end,
+        });
     }
 
     pub fn address(&self, id: BufferId) -> *mut u8 {
@@ -205,68 +225,82 @@ impl Run<'_> {
     }
 
     pub fn block(&self, block: &Block) {
-        match &block.graph {
-            Some(graph) if self.wakes && self.threads() > 1 => self.side_by_side(&block.steps, graph),
-            _ => block.steps.iter().take_while(|_| !self.is_stopping()).for_each(|step| self.step(step)),
+        if !block.graph.as_ref().is_some_and(|graph| self.side_by_side(&block.steps, graph)) {
+            block.steps.iter().take_while(|_| !self.is_stopping()).for_each(|step| self.step(step));
         }
     }
 
     pub fn step(&self, step: &Step) {
-        self.observed(step, false, || {
-            match &step.task {
-                Task::Pipeline(pipeline) => self.split(step, pipeline),
-                Task::Library(library) => self.library(step, &library.0, &library.1),
-                &Task::Copy { from, to } => self.copy(step, from, to),
-                Task::While { condition, predicate, body, swaps } => {
-                    self.repeat(step, (condition, *predicate), body, swaps)
-                }
-                Task::Conditional { selector, branches } => {
-                    let (value, is_pred) =
-                        (self.scalar(*selector), self.buffers[*selector as usize].bytes == 1);
-                    self.block(
-                        &branches[if is_pred {
-                            usize::from(value == 0)
-                        } else {
-                            (value as u32 as usize).min(branches.len() - 1)
-                        }],
-                    );
-                }
-                Task::Compiled { kernel, buffers, callouts } => {
-                    self.call(*kernel, &self.addresses(buffers), (0, 0), callouts);
-                }
-                Task::Nest(nest) => self.nest(step, nest),
-                &Task::Host(number) => {
-                    let op = &self.loaded.hosts[number];
-                    let call = HostCall {
-                        number,
-                        op,
-                        origin: step.origin,
-                        operands: &self.addresses(&op.operands),
-                        results: &self.addresses(&op.results),
-                        for_each: &|tasks, task| self.for_each(step, tasks, task),
-                        pool: self.launch.pool,
-                    };
-                    let missing =
-                        || Err(Error::invalid("the program has host ops, and the launch has no host"));
-                    self.launch
-                        .host
-                        .map_or_else(missing, |host| host(&call))
-                        .unwrap_or_else(|error| self.fail(error));
-                }
+        match (self.launch.rehearsal, self.launch.observer) {
+            (None, None) => self.perform(step),
+            (Some(rehearsal), _) => rehearsal.step(step, || self.perform(step)),
+            (None, Some(_)) => self.observed(step, false, || self.perform(step)),
+        }
+    }
+
+    fn perform(&self, step: &Step) {
+        match &step.task {
+            Task::Pipeline(pipeline) => self.split(step, pipeline),
+            Task::Library(library) => self.library(step, &library.0, &library.1),
+            &Task::Copy { from, to } => self.copy(step, from, to),
+            Task::While { condition, predicate, body, swaps } => {
+                self.repeat(step, (condition, *predicate), body, swaps)
             }
-            true
-        });
+            Task::Conditional { selector, branches } => {
+                let (value, is_pred) = (self.scalar(*selector), self.buffers[*selector as usize].bytes == 1);
+                self.block(
+                    &branches[if is_pred {
+                        usize::from(value == 0)
+                    } else {
+                        (value as u32 as usize).min(branches.len() - 1)
+                    }],
+                );
+            }
+            Task::Compiled { kernel, buffers, callouts } => {
+                self.call(*kernel, &self.addresses(buffers), (0, 0), callouts);
+            }
+            Task::Nest(nest) => self.nest(step, nest),
+            &Task::Host(number) => self.host(step, number),
+        }
+    }
+
+    fn host(&self, step: &Step, number: usize) {
+        let (op, pool) = (&self.loaded.hosts[number], self.launch.pool);
+        let call = HostCall {
+            number,
+            op,
+            origin: step.origin,
+            operands: &self.addresses(&op.operands),
+            results: &self.addresses(&op.results),
+            threads: self.threads(),
+            for_each: &|tasks, task| self.for_each(step, tasks, task),
+            pool,
+        };
+        let missing = || Err(Error::invalid("the program has host ops, and the launch has no host"));
+        let perform = || self.launch.host.map_or_else(missing, |host| host(&call));
+        // It may block, or start another run. An exchange says for itself when it sleeps.
+        let may_rest =
+            matches!(op.op, HostOp::CustomCall { .. } | HostOp::Infeed | HostOp::Send(_) | HostOp::Recv(_));
+        let is_resting = may_rest && self.is_pinned(step) && self.team.get().is_some();
+        if is_resting { pool.resting(perform) } else { perform() }.unwrap_or_else(|error| self.fail(error));
     }
 
     fn split(&self, step: &Step, pipeline: &Pipeline) {
-        if step.cost_ns < SPLIT_NS {
-            return self.rows(pipeline, 0, pipeline.rows);
+        let (threads, alone) = (self.threads(), || self.rows(pipeline, 0, pipeline.rows));
+        if pipeline.rows <= pipeline.grain {
+            return alone();
         }
-        let (units, threads) = (pipeline.rows.div_ceil(pipeline.grain), self.threads() as u64);
-        let each = (step.cost_ns / SPLIT_NS / threads).clamp(1, PIECES_PER_THREAD);
-        let pieces = units
-            .min((each * threads).min(2 * step.cost_ns / SPLIT_NS).max(step.cost_ns / LONGEST_PIECE_NS)
-                as usize);
+        let is_doubtful = DOUBTFUL_NS.contains(&step.cost_ns) && threads > 1 && self.wakes;
+        let Some(cost_ns) = (if is_doubtful { step.pace.cost_ns() } else { Some(step.cost_ns) }) else {
+            return step.pace.sample(alone);
+        };
+        let pieces =
+            phlox_kernels::pieces(threads, cost_ns as f64).max((cost_ns / LONGEST_PIECE_NS) as usize);
+        if pieces < 2 {
+            return alone();
+        }
+        let units = pipeline.rows.div_ceil(pipeline.grain);
+        let pieces = pieces.min(units);
         let edge = |piece: usize| {
             pipeline.rows.min((piece as u128 * units as u128 / pieces as u128) as usize * pipeline.grain)
         };
@@ -322,14 +356,14 @@ impl Run<'_> {
 
     fn copy(&self, step: &Step, from: BufferId, to: BufferId) {
         let bytes = self.buffers[from as usize].bytes;
-        self.for_each(step, bytes.div_ceil(COPY_PIECE_BYTES), &|piece| {
-            let start = piece * COPY_PIECE_BYTES;
+        let pieces = phlox_kernels::pieces(self.threads(), (bytes / COPIED_PER_NS) as f64);
+        let each = bytes.div_ceil(pieces).next_multiple_of(64).clamp(64, COPY_PIECE_BYTES);
+        self.for_each(step, bytes.div_ceil(each), &|piece| {
+            let (from, to) = (self.address(from), self.address(to));
             // SAFETY: the two buffers have this size and do not overlap.
             unsafe {
-                self.address(to).add(start).copy_from_nonoverlapping(
-                    self.address(from).add(start),
-                    COPY_PIECE_BYTES.min(bytes - start),
-                )
+                to.add(piece * each)
+                    .copy_from_nonoverlapping(from.add(piece * each), each.min(bytes - piece * each))
             }
         });
     }

@@ -1,163 +1,156 @@
 //! Shares work among threads: the pieces of one step, and the independent steps of one block.
 
-use crate::loaded::{Step, Task};
-use crate::pool::{Backoff, Offer};
-use crate::run::Run;
+use crate::graph::Graph;
+use crate::loaded::Step;
+use crate::pool::{Backoff, Deal, Draw, Driven, Hand, Job, Pieces, Ready};
+use crate::run::{Run, message};
 use phlox_kernels::FloatMode;
-use smallvec::SmallVec;
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
-use std::sync::{Mutex, PoisonError};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// The least work worth splitting when the other threads are awake.
-pub(crate) const SPLIT_NS: u64 = 6_000;
-/// The least work in a run that is worth waking them for.
+/// The least work in a run that is worth waking other threads for.
 pub(crate) const WAKE_NS: u64 = 25_000;
-/// What a step costs in bookkeeping and cache misses when it is scheduled by its dependencies.
-const RELEASE_NS: u64 = 400;
 
-/// A block's dependencies.
-pub(crate) struct Graph {
-    successors: Vec<Vec<u32>>,
-    /// How many steps each one waits for.
-    waits: Vec<u32>,
-}
-
-impl Graph {
-    /// The graph, if two threads would finish clearly sooner by it than by splitting each step in turn.
-    pub fn if_worthwhile(steps: &[Step], successors: &[Vec<u32>]) -> Option<Self> {
-        let (mut waits, mut ready_at) = (vec![0; steps.len()], vec![0.0f64; steps.len()]);
-        let (mut work, mut in_turn, mut longest_path) = (0.0, 0.0, 0.0f64);
-        for (i, (step, successors)) in steps.iter().zip(successors).enumerate() {
-            let splits = match &step.task {
-                Task::Pipeline(pipeline) => pipeline.rows > pipeline.grain,
-                Task::Compiled { .. } | Task::Host(_) => false,
-                _ => true,
-            };
-            let cost = step.cost_ns as f64;
-            let shared = if splits { cost.min((cost + SPLIT_NS as f64) / 2.0) } else { cost };
-            let done_at = ready_at[i] + shared + RELEASE_NS as f64;
-            (work, in_turn, longest_path) =
-                (work + cost + RELEASE_NS as f64, in_turn + shared, longest_path.max(done_at));
-            for &next in successors {
-                waits[next as usize] += 1;
-                ready_at[next as usize] = ready_at[next as usize].max(done_at);
-            }
-        }
-        let side_by_side = longest_path.max(work / 2.0);
-        (side_by_side + (SPLIT_NS as f64) < 0.9 * in_turn)
-            .then(|| Self { successors: successors.to_vec(), waits })
+impl<'a> Run<'a> {
+    /// How many threads may share a step.
+    pub fn threads(&self) -> usize {
+        self.within.map_or(self.width, |tiles| tiles.threads_each(self.width))
     }
-}
 
-#[repr(align(128))]
-struct Cursor(AtomicUsize);
+    /// The run's team, unless it does better alone.
+    fn team(&self) -> Option<&'a Driven> {
+        let pool = self.launch.pool;
+        (self.wakes || self.team.get().is_some() || pool.is_awake())
+            .then(|| self.team.get_or_init(|| pool.drive(self.width)))
+    }
 
-struct Progress {
-    waits: Vec<u32>,
-    /// The earliest step goes first, which keeps to the order that was planned for the caches.
-    ready: BinaryHeap<Reverse<u32>>,
-}
-
-impl Run<'_> {
     /// Calls `task` once for each number below `tasks`.
-    ///
-    /// Each thread starts on its own stretch, so that from one step to the next it mostly gets the data that
-    /// is in its cache. Then it takes what the others have left.
     pub fn for_each(&self, step: &Step, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-        self.for_each_until(step, tasks, task, &|| true)
+        self.deal(step, tasks, task, false);
     }
 
-    /// As [`Self::for_each`], for long tasks that share their own steps: this thread helps them until `done`.
-    pub fn for_each_until(
-        &self,
-        step: &Step,
-        tasks: usize,
-        task: &(dyn Fn(usize) + Sync),
-        done: &dyn Fn() -> bool,
-    ) {
-        let (pool, stretches) = (self.launch.pool, tasks.min(self.threads()));
-        if stretches < 2 || !self.wakes && !pool.is_awake() {
-            return (0..tasks).for_each(task);
+    /// As [`Self::for_each`]. If the tasks `are_tiles`, they are long, and may share steps of their own.
+    pub fn deal(&self, step: &Step, tasks: usize, task: &(dyn Fn(usize) + Sync), are_tiles: bool) {
+        let threads = if tasks > 1 && u32::try_from(tasks).is_ok() { self.threads() } else { 1 };
+        let is_for_all = self.within.is_some();
+        let is_shared = match self.launch.rehearsal {
+            _ if threads < 2 => false,
+            Some(rehearsal) => {
+                self.wakes && rehearsal.deal(step, tasks, task, (threads, is_for_all), are_tiles)
+            }
+            None => self.team().is_some_and(|team| {
+                let deal = Deal::new(tasks as u32, threads, (team.seat(), self.width), is_for_all);
+                // Within a tile this thread holds scratch, and should not take up another tile on top of it.
+                self.share(team, step, &deal, task, are_tiles && !is_for_all)
+            }),
+        };
+        if !is_shared {
+            (0..tasks).for_each(task);
         }
-        pool.wake(stretches - 1);
-        let edge = |stretch: usize| stretch * tasks / stretches;
-        let cursors: SmallVec<[_; 4]> =
-            (0..stretches).map(|stretch| Cursor(AtomicUsize::new(edge(stretch)))).collect();
-        let work = |thread: usize| {
-            let mut worked = false;
-            for stretch in (0..stretches).map(|i| (thread + i) % stretches) {
-                let (cursor, end) = (&cursors[stretch].0, edge(stretch + 1));
-                while let Ok(number) =
-                    cursor.fetch_update(Relaxed, Relaxed, |next| (next < end).then_some(next + 1))
-                {
-                    task(number);
-                    worked = true;
-                }
-            }
-            worked
-        };
-        let help = |thread| {
-            let _mode = FloatMode::enter(self.loaded.keep_denormals);
-            self.observed(step, true, || work(thread))
-        };
-        pool.share(&Offer { help: &help, pieces_of: self.id() }, || {
-            work(pool.thread());
-            let mut backoff = Backoff::default();
-            while !done() {
-                if pool.help_run(self.id()) {
-                    backoff = Backoff::default();
-                } else {
-                    backoff.wait();
-                }
-            }
-        });
     }
 
-    /// Runs each step once those before it in the graph have finished.
-    pub fn side_by_side(&self, steps: &[Step], graph: &Graph) {
-        let ready: BinaryHeap<_> =
-            (0..).zip(&graph.waits).filter(|(_, waits)| **waits == 0).map(|(i, _)| Reverse(i)).collect();
-        let (available, unfinished) = (AtomicUsize::new(ready.len()), AtomicUsize::new(steps.len()));
-        let progress = Mutex::new(Progress { waits: graph.waits.clone(), ready });
-        let lock = || progress.lock().unwrap_or_else(PoisonError::into_inner);
-        let take = |progress: &mut Progress| {
-            let next = progress.ready.pop().filter(|_| !self.is_stopping());
-            available.store(progress.ready.len(), Relaxed);
-            next
-        };
-        let help = |_| {
-            if available.load(Relaxed) == 0 {
-                return false;
+    fn share(
+        &self,
+        team: &Driven,
+        step: &Step,
+        deal: &Deal,
+        task: &(dyn Fn(usize) + Sync),
+        helps: bool,
+    ) -> bool {
+        // What the other threads need is copied, so that they fetch few of this one's cache lines.
+        let (keep_denormals, is_observed, panic) =
+            (self.loaded.keep_denormals, self.launch.observer.is_some(), &OnceLock::new());
+        let job = move |pieces: &mut Pieces| {
+            let _mode = FloatMode::enter(keep_denormals);
+            let work = AssertUnwindSafe(|| match is_observed && team.seat() != deal.dealer {
+                true => self.observed(step, true, || pieces.for_each(task)),
+                false => pieces.for_each(task),
+            });
+            if let Err(payload) = catch_unwind(work) {
+                panic.get_or_init(|| message(&*payload).to_owned());
+                // A job leaves nothing in a hand, since there may be no other thread to take it.
+                pieces.for_each(drop);
             }
+        };
+        let call = || team.want(if deal.is_for_all { self.width } else { deal.seats.end });
+        let is_shared = team.share(deal, &(&job as Job), helps, call);
+        panic.get().map_or(is_shared, |message| resume_unwind(Box::new(message.clone())))
+    }
+
+    /// Whether a step holds a host op that must run in its turn, on the thread that drives the run.
+    pub fn is_pinned(&self, step: &Step) -> bool {
+        step.hosts.clone().any(|number| self.launch.self_contained.get(number) != Some(&true))
+    }
+
+    /// Runs each step once those before it in the graph have finished. It gives `false`, having done nothing, if the
+    /// steps should run in turn.
+    pub fn side_by_side(&self, steps: &[Step], graph: &Graph) -> bool {
+        let threads = self.threads();
+        if threads < 2 || !self.wakes || !graph.pays(steps, threads) {
+            return false;
+        }
+        if let Some(rehearsal) = self.launch.rehearsal {
+            return rehearsal.side_by_side(graph, steps, |step| self.is_pinned(step), |step| self.step(step));
+        }
+        let Some(team) = self.team() else { return false };
+        let pinned = Vec::from_iter((0..steps.len()).filter(|&step| self.is_pinned(&steps[step])));
+        let (ready, pinned_done, hand) =
+            (Ready::new(&graph.waits), AtomicUsize::new(0), OnceLock::<&Hand>::new());
+        let next_pinned =
+            || pinned.get(pinned_done.load(Relaxed)).copied().filter(|&step| ready.can_start(step));
+        // Each piece of the hand stands for one step that is on offer.
+        let announce = |count: u32| {
+            if let Some(hand) = hand.get().filter(|_| count > 0) {
+                // SAFETY: this is called only by the dealer, and by threads that hold a piece.
+                team.want(unsafe { hand.add(count) } as usize + usize::from(!pinned.is_empty()));
+            }
+        };
+        let offer = |step: usize| {
+            let is_offered = !self.is_pinned(&steps[step]);
+            is_offered.then(|| ready.offer(step)).is_some()
+        };
+        // A run that is stopping passes through its steps, so that the block ends as it always does.
+        let run = |step: usize| {
+            if !self.is_stopping() {
+                self.guarded(|| self.step(&steps[step]));
+            }
+            let successors = graph.successors[step].iter().map(|&next| next as usize);
+            successors.filter(|&next| ready.release(next) && offer(next)).count() as u32
+        };
+        let job = |pieces: &mut Pieces| {
             let _mode = FloatMode::enter(self.loaded.keep_denormals);
-            let mut next = take(&mut lock());
-            while let Some(Reverse(step)) = next {
-                self.guarded(|| self.step(&steps[step as usize]));
-                let progress = &mut *lock();
-                for &successor in &graph.successors[step as usize] {
-                    progress.waits[successor as usize] -= 1;
-                    progress
-                        .ready
-                        .extend((progress.waits[successor as usize] == 0).then_some(Reverse(successor)));
+            let is_driver = !pinned.is_empty() && team.seat() == 0;
+            let is_called_away = || is_driver && next_pinned().is_some();
+            while (pieces.is_in_batch() || !is_called_away()) && pieces.next().is_some() {
+                // A chain of steps stays on one thread, with its data.
+                let mut offered = run(ready.take());
+                while offered > 0 && !is_called_away() {
+                    announce(offered - 1);
+                    offered = run(ready.take());
                 }
-                unfinished.fetch_sub(1, Release);
-                next = take(progress);
-                self.launch.pool.wake(progress.ready.len());
+                announce(offered);
             }
-            true
         };
-        self.launch.pool.wake(available.load(Relaxed));
-        self.launch.pool.share(&Offer { help: &help, pieces_of: 0 }, || {
-            let mut backoff = Backoff::default();
-            while unfinished.load(Acquire) > 0 && !self.is_stopping() {
-                if help(0) || self.launch.pool.help_run(self.id()) {
-                    backoff = Backoff::default();
-                } else {
-                    backoff.wait();
-                }
+        let job: Job = &job;
+        let Some(dealer) = team.dealer_of_steps() else { return false };
+        let (hand, seat) = (*hand.get_or_init(|| &dealer.hands()[0]), team.seat());
+        // SAFETY: the deck is this thread's, and the dealer, which waits for it, is dropped before the job.
+        unsafe { hand.deal(&job, 0..0) };
+        announce((0..steps.len()).filter(|&step| graph.waits[step] == 0 && offer(step)).count() as u32);
+        let (mut backoff, mut turn) = (Backoff::default(), 0);
+        while pinned_done.load(Relaxed) < pinned.len() || !hand.is_finished() {
+            turn += 1;
+            if let Some(step) = next_pinned() {
+                announce(run(step));
+                pinned_done.fetch_add(1, Relaxed);
+            // A step of an outer block might take long, and this block would wait for it.
+            } else if !(team.play_own(seat) || hand.play(Draw::Single) || team.steal(seat, turn)) {
+                backoff.wait();
+                continue;
             }
-        });
+            (backoff, turn) = (Backoff::default(), 0);
+        }
+        true
     }
 }

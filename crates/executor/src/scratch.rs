@@ -1,7 +1,8 @@
-//! Each thread's scratch memory, kept between runs.
+//! Scratch memory, kept between runs.
 
 use phlox_kernels::Scratch;
 use std::cell::RefCell;
+use std::sync::{Mutex, PoisonError};
 
 /// Larger blocks go back to the system after each use.
 const KEPT_BYTES: usize = 16 << 20;
@@ -24,4 +25,19 @@ pub(crate) fn with_scratch<T>(bytes: usize, work: impl FnOnce(*mut u8) -> T) -> 
         SPARE.try_with(|spare| spare.borrow_mut().push(block)).ok();
     }
     result
+}
+
+/// Blocks that any thread may borrow. There are as many as were ever in use at once.
+#[derive(Default)]
+pub(crate) struct Spare(Mutex<Vec<(usize, Scratch)>>);
+
+impl Spare {
+    /// As [`with_scratch`].
+    pub fn lend(&self, bytes: usize, work: impl FnOnce(*mut u8)) {
+        let blocks = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = blocks().pop();
+        let block = spare.filter(|block| block.0 >= bytes).unwrap_or_else(|| (bytes, Scratch::new(bytes)));
+        work(block.1.as_ptr());
+        blocks().push(block);
+    }
 }

@@ -73,6 +73,7 @@ fn expected((exchange, bytes, result): &Sized, place: usize, step: usize) -> Vec
                 (bytes / group.len(), group.iter().position(|&member| member == place).unwrap());
             group.iter().flat_map(|&member| of(member)[own * part..][..part].to_vec()).collect()
         }
+        Exchange::Sum(_) => unreachable!("the compiler's tests have sums"),
         Exchange::Permute(pairs) => {
             pairs.iter().filter(|pair| pair.1 == place).flat_map(|pair| of(pair.0)).collect()
         }

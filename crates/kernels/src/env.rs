@@ -14,6 +14,11 @@ pub trait Parallel: Sync {
     /// the task's own while it runs. Every task must see the caller's floating-point mode. Tasks never
     /// wait on each other or call `run`. Small calls pass one task to get scratch, so that must be cheap.
     fn run(&self, tasks: usize, f: &(dyn Fn(usize, *mut u8) + Sync));
+
+    /// Lends `work` this many 64-aligned, initialised bytes for its tasks to share, or else gives `false`.
+    fn lend(&self, _bytes: usize, _work: &mut dyn FnMut(*mut u8)) -> bool {
+        false
+    }
 }
 
 #[repr(align(64))]

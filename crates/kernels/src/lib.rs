@@ -33,6 +33,7 @@ mod plan;
 mod pool;
 mod scan;
 mod sort;
+mod sum;
 mod tasks;
 mod transpose;
 #[cfg(target_arch = "x86_64")]
@@ -40,8 +41,11 @@ mod x86;
 
 pub use angles::{Angle, sines};
 pub use call::*;
+pub use contract::peak::peak_rate;
 pub use env::{Comparator, Env, Epilogue, Parallel, Scratch, Serial};
 pub use float_mode::FloatMode;
 pub use isa::{Isa, trip_by_trip, vectorised};
 pub use machine::Machine;
 pub use plan::Plan;
+pub use sum::{SumFn, sum_of};
+pub use tasks::pieces;

@@ -15,6 +15,10 @@ pub(crate) struct Needs {
 pub(crate) trait Kernel: Send + Sync {
     fn needs(&self) -> Needs;
 
+    fn borrowed_scratch(&self, _threads: usize) -> usize {
+        0
+    }
+
     /// # Safety
     /// As for [`Plan::run`].
     unsafe fn run(&self, buffers: &[*mut u8], env: &Env);
@@ -66,6 +70,11 @@ impl Plan {
     /// The bytes of scratch that each task must be given.
     pub fn thread_scratch(&self) -> usize {
         self.needs.thread_scratch
+    }
+
+    /// The bytes that a run on this many threads asks of [`Parallel::lend`](crate::Parallel::lend).
+    pub fn borrowed_scratch(&self, threads: usize) -> usize {
+        self.kernel.borrowed_scratch(threads)
     }
 
     /// A rough estimate of the time on one core.

@@ -4,7 +4,14 @@ use crate::Parallel;
 use std::ops::Range;
 
 /// Work shorter than this stays on one thread.
-pub(crate) const SPLIT_NS: f64 = 16_000.0;
+const SPLIT_NS: f64 = 6_000.0;
+/// The least work that is worth one more thread.
+const THREAD_NS: f64 = 750.0;
+/// What each thread adds to the time of handing out a step's pieces and collecting them.
+const SEAT_NS: f64 = 25.0;
+/// A thread's share is cut into pieces of at least this much, and at most so many, which a faster thread can take over.
+const PIECE_NS: f64 = 6_000.0;
+const PIECES_PER_THREAD: usize = 8;
 
 /// A pointer that tasks share, each writing its own part.
 pub(crate) struct Shared<T>(*mut T);
@@ -35,9 +42,28 @@ impl Parallel for Nested {
     }
 }
 
-/// How many threads are worth waking for this much work.
+#[inline]
+pub(crate) fn worthwhile(threads: usize, cost_ns: f64) -> usize {
+    if cost_ns < SPLIT_NS {
+        1
+    } else {
+        threads.min((cost_ns / THREAD_NS).min((cost_ns / SEAT_NS).sqrt()) as usize).max(1)
+    }
+}
+
+/// How many threads are worth asking to do this much work.
 pub(crate) fn useful_threads(parallel: &dyn Parallel, cost_ns: f64) -> usize {
-    parallel.threads().min((2.0 * cost_ns / SPLIT_NS) as usize).max(1)
+    worthwhile(parallel.threads(), cost_ns)
+}
+
+/// How many pieces to cut work into that would take one of these threads this long.
+#[inline]
+pub fn pieces(threads: usize, cost_ns: f64) -> usize {
+    match worthwhile(threads, cost_ns) {
+        1 => 1,
+        useful if useful < threads => useful,
+        _ => threads * ((cost_ns / PIECE_NS) as usize / threads).clamp(1, PIECES_PER_THREAD),
+    }
 }
 
 /// Part `index` of `0..len`, cut at multiples of `unit` into `parts` nearly equal ones.
@@ -69,9 +95,7 @@ pub(crate) fn for_ranges(
     cost_ns: f64,
     f: &(dyn Fn(Range<usize>, *mut u8) + Sync),
 ) {
-    let threads = useful_threads(parallel, cost_ns);
-    let rounds = if threads == 1 { 1 } else { ((cost_ns / SPLIT_NS) as usize / threads).clamp(1, 8) };
-    let tasks = items.min(threads * rounds);
+    let tasks = items.min(pieces(parallel.threads(), cost_ns));
     if tasks > 0 {
         parallel.run(tasks, &|task, scratch| f(part(items, 1, tasks, task), scratch));
     }

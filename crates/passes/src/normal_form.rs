@@ -123,7 +123,7 @@ fn check_op(module: &Module, computation: &Computation, instruction: &Instructio
         Op::Conditional { .. } => {
             unnested(shape) && operands[1..].iter().all(|&id| unnested(&computation[id].shape))
         }
-        Op::Collective(op) => crate::expand::is_exchange(op, shape),
+        Op::Collective(op) => crate::expand::is_exchange(module, op, shape),
         Op::CustomCall(call) => !["Sharding", "TopK"].contains(&call.target.as_str()),
         Op::Call { .. }
         | Op::Fusion(_)

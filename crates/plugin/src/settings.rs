@@ -45,6 +45,7 @@ fn seconds(text: &str) -> Result<Duration> {
 pub fn set_compile_option(options: &mut CompileOptions, name: &str, text: &str) -> Result<bool> {
     match name {
         "keep_denormals" => options.keep_denormals = flag(text)?,
+        "threads" => options.threads = Some(parse(text)?),
         "cpu" => options.cpu = Some(text.parse()?),
         _ => return Ok(false),
     }

@@ -4,7 +4,7 @@ use crate::input::{Files, Input};
 use crate::settings::Settings;
 use anyhow::Result;
 use phlox_client::memory::Limit;
-use phlox_client::{Argument, Buffer, Device, Donation, Executable, ExecuteOptions, Execution};
+use phlox_client::{Argument, Buffer, Client, Device, Donation, Executable, ExecuteOptions, Execution};
 use phlox_shape::Literal;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,8 @@ pub struct Session {
     pub compile_time: Duration,
     /// Whether the devices are GPUs.
     pub is_gpu: bool,
-    devices: Vec<Device>,
+    pub client: Client,
+    pub devices: Vec<Device>,
     /// A list for each device.
     arguments: Vec<Vec<Buffer>>,
     is_sharded: bool,
@@ -54,7 +55,7 @@ impl Session {
             }
         }
         let is_gpu = matches!(client.platform_name(), "cuda" | "rocm" | "gpu");
-        Ok(Self { executable, compile_time, is_gpu, devices, arguments, is_sharded })
+        Ok(Self { executable, compile_time, is_gpu, client, devices, arguments, is_sharded })
     }
 
     fn execute(&self, arguments: &[Vec<Argument>], options: &ExecuteOptions) -> Result<Vec<Execution>> {

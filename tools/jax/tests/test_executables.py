@@ -40,6 +40,9 @@ def test_compiler_options():
         jax.jit(lambda x: x + 1, compiler_options={"phlox_fast": True})(1)
     with pytest.raises(jax.errors.JaxRuntimeError, match="phlox_cpu: unknown CPU `z80`"):
         jax.jit(lambda x: x + 1, compiler_options={"phlox_cpu": "z80"})(1)
+    assert jax.jit(lambda x: x + 1, compiler_options={"phlox_threads": 1})(1) == 2
+    with pytest.raises(jax.errors.JaxRuntimeError, match="at least one thread"):
+        jax.jit(lambda x: x + 1, compiler_options={"phlox_threads": 0})(1)
 
 
 def test_an_automatic_layout_makes_a_transpose_free():

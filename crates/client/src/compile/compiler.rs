@@ -13,6 +13,7 @@ fn run(module: &Module, settings: &Settings, hooks: &Hooks) -> Result<Compiled> 
     let mut options = Options::default();
     (options.keep_denormals, options.isa) = (settings.keep_denormals, Some(Cpu::isa(settings.cpu)));
     options.machine = crate::target::machine_changes();
+    (options.threads, options.open_loops) = (settings.threads.unwrap_or(0), settings.open_loops);
     phlox_compiler::compile(module, &options, hooks)
 }
 

@@ -34,13 +34,14 @@ impl Hash for Canonical<'_> {
 }
 
 pub(crate) fn key(module: &Module, settings: &Settings) -> Key {
-    let Settings { keep_denormals, cpu, assignment, portable } = settings;
+    let Settings { keep_denormals, cpu, assignment, portable, open_loops, threads: _ } = settings;
     Key::of(&(
         env!("PHLOX_COMPILER_HASH"),
         (Cpu::isa(*cpu), phlox_kernels::Machine::detect(), crate::target::machine_changes()),
         keep_denormals,
         assignment,
         portable,
+        open_loops,
         Canonical(module),
     ))
 }

@@ -49,20 +49,35 @@ pub struct CompileOptions {
     /// The array parameters that are updated in place, each with the leaf of the result that is its new value.
     /// They must be donated.
     pub variables: BTreeMap<usize, usize>,
+    /// The most threads that compile it or work on one of its runs, if not all of the client's. The code is the same.
+    pub threads: Option<usize>,
+    /// Leaves every loop to the executor, which is slower, so that an observer sees its steps.
+    #[doc(hidden)]
+    pub open_loops: bool,
 }
 
 /// The options that remain once the others have been written into the module.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Settings {
     pub keep_denormals: bool,
     pub cpu: Option<Cpu>,
     pub assignment: Option<DeviceAssignment>,
     pub portable: bool,
+    pub threads: Option<usize>,
+    pub open_loops: bool,
 }
 
 impl Settings {
     pub fn options(&self) -> CompileOptions {
-        let Self { keep_denormals, cpu, assignment, portable } = self.clone();
-        CompileOptions { keep_denormals, cpu, assignment, portable, ..CompileOptions::default() }
+        let Self { keep_denormals, cpu, assignment, portable, threads, open_loops } = self.clone();
+        CompileOptions {
+            keep_denormals,
+            cpu,
+            assignment,
+            portable,
+            threads,
+            open_loops,
+            ..CompileOptions::default()
+        }
     }
 }

@@ -9,6 +9,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 /// Verifies a module, and gives it with the options applied, and the options that remain.
 pub(crate) fn specialise(source: &Module, options: &CompileOptions) -> Result<(Module, Settings)> {
     source.verify()?;
+    ensure!(options.threads != Some(0), "a program needs at least one thread");
     let mut module = source.clone();
     count_devices(&mut module, options)?;
     add_variables(&mut module, options)?;
@@ -18,8 +19,18 @@ pub(crate) fn specialise(source: &Module, options: &CompileOptions) -> Result<(M
     }
     super::partition::choose_shardings(&mut module)?;
     pair_donors(&mut module);
-    let &CompileOptions { keep_denormals, cpu, portable, .. } = options;
-    Ok((module, Settings { keep_denormals, cpu, portable, assignment: options.assignment.clone() }))
+    let &CompileOptions { keep_denormals, cpu, portable, threads, open_loops, .. } = options;
+    Ok((
+        module,
+        Settings {
+            keep_denormals,
+            cpu,
+            portable,
+            threads,
+            open_loops,
+            assignment: options.assignment.clone(),
+        },
+    ))
 }
 
 fn count_devices(module: &mut Module, options: &CompileOptions) -> Result<()> {

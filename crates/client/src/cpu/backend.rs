@@ -15,6 +15,13 @@ use phlox_shape::{ArrayShape, DeviceAssignment, Layout, Result};
 use std::borrow::Cow;
 use std::sync::atomic::AtomicBool;
 
+impl Runtime {
+    /// The settings, with no more threads than this client has.
+    pub(super) fn limited(&self, settings: &Settings) -> Settings {
+        Settings { threads: Some(self.pool.width(settings.threads)), ..settings.clone() }
+    }
+}
+
 impl Backend for Runtime {
     fn platform(&self) -> &Platform {
         &self.platform
@@ -37,7 +44,7 @@ impl Backend for Runtime {
     }
 
     fn place(&self, settings: &Settings, _: Option<&DeviceAssignment>, _: &[Device]) -> Result<Settings> {
-        Ok(settings.clone())
+        Ok(self.limited(settings))
     }
 
     fn key(&self, module: &Module, settings: &Settings) -> Key {
@@ -59,7 +66,7 @@ impl Backend for Runtime {
     }
 
     fn dump(&self, module: &Module, settings: &Settings, stage: &str) -> Result<String> {
-        compiler::dump(module, settings, stage)
+        compiler::dump(module, &self.limited(settings), stage)
     }
 
     fn bind(&self, code: &Code, module: &Module, calls: &Registry) -> Result<Box<Private>> {

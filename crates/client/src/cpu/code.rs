@@ -79,7 +79,8 @@ impl Compiled for Native {
     }
 
     fn memory_usage(&self, executable: &Executable) -> Result<MemoryUsage> {
-        let threads = executable.0.devices.first().map_or(0, |device| device.runtime().pool.threads());
+        let limit = executable.0.settings.threads;
+        let threads = executable.0.devices.first().map_or(0, |device| device.runtime().pool.width(limit));
         let total = |shapes: &mut dyn Iterator<Item = &ArrayShape>| {
             shapes.map(ArrayShape::bytes).fold(0, usize::saturating_add)
         };
@@ -92,7 +93,7 @@ impl Compiled for Native {
                     .iter()
                     .filter_map(|parameter| Some(&executable.results()[parameter.result?])),
             ),
-            temp_bytes: self.loaded.arena_bytes() + self.loaded.thread_scratch_bytes() * threads,
+            temp_bytes: self.loaded.arena_bytes() + self.loaded.scratch_bytes(threads),
             code_bytes: self.loaded.code_bytes(),
             constant_bytes: self.constant_bytes(),
         })

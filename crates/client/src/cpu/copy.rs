@@ -56,7 +56,7 @@ impl Pieces {
 /// # Safety
 /// As [`layout::copy_strided`], with the target dense in `shape`.
 pub(super) unsafe fn copy_in(device: &Device, shape: ArrayShape, from: (*const u8, Vec<isize>), to: *mut u8) {
-    let threads = (shape.bytes() / THREAD_BYTES).min(device.runtime().pool.threads()).min(MOST_THREADS);
+    let threads = (shape.bytes() / THREAD_BYTES).min(device.runtime().pool.width(None)).min(MOST_THREADS);
     let (dims, to, count) = (shape.dims(), (to, layout::strides(&shape)), threads * PIECES_PER_THREAD);
     // The slowest dimension that is long enough gives the longest stretches of the target.
     let axis = (0..shape.rank()).max_by_key(|&d| (dims[d].min(count), to.1[d]));

@@ -10,7 +10,7 @@ use crate::storage::{Storage, Value};
 use crate::worker::is_nested;
 use crate::{Argument, Buffer, Dispatch, Event, Executable, ExecuteOptions, Execution, Parameter, lock};
 use phlox_memory::Purpose;
-use phlox_shape::{Error, ErrorKind, Result};
+use phlox_shape::{Error, ErrorKind, Result, ensure};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -58,6 +58,7 @@ fn take<'a>(
     Ok(())
 }
 
+#[inline(always)]
 fn prepare<'a>(
     executable: &Executable,
     share: &Share<'a>,
@@ -67,6 +68,7 @@ fn prepare<'a>(
 ) -> Result<(Job, Execution)> {
     let (signature, device, name) = (&executable.0.signature, share.device, executable.name());
     check_count(executable, share)?;
+    ensure!(options.threads != Some(0), "an execution needs at least one thread");
     let (done, promise) = Event::pending();
     let mut task = Task::new(executable, device, share.place, run_id, options);
     for (i, (&argument, parameter)) in share.arguments.iter().zip(&signature.parameters).enumerate() {
@@ -88,7 +90,9 @@ fn prepare<'a>(
         results.push(Buffer::new(device, shape.clone(), Value { storage, defined: done.clone(), logical }));
     }
     // The arena is allocated when the run starts, so that one thread's queued runs share one.
-    device.memory().check(Purpose::Temporary(executable.loaded().arena_bytes()))?;
+    if let bytes @ 1.. = executable.loaded().arena_bytes() {
+        device.memory().check(Purpose::Temporary(bytes))?;
+    }
     Ok((Job { task, promise }, Execution::new(executable, results, done)))
 }
 
@@ -171,7 +175,9 @@ fn attempt(
         (next, apart) = (if is_complete { next } else { Next::Return }, is_apart.then_some(run.turn));
     }
     if is_inline {
-        keep_order(&mut jobs[0].task, true, None);
+        if state.has_effects {
+            keep_order(&mut jobs[0].task, true, None);
+        }
         if state.measured_ns.is_some() {
             record(device, Flight::inline(executions[0].done()));
         }
@@ -211,6 +217,7 @@ pub(super) fn launch(
                     job.run();
                     if executions[0].done.outcome() == Some(Ok(())) {
                         executions[0].results.iter_mut().for_each(Buffer::mark_ready);
+                        executions[0].done = Event::ready();
                     }
                 } else {
                     executions.iter().for_each(|execution| drop(execution.done.wait()));

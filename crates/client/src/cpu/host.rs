@@ -18,6 +18,8 @@ use std::sync::atomic::AtomicBool;
 pub(crate) struct Bindings {
     /// The arrays of each and, if it is a custom call, its function.
     sites: Vec<(Site, Option<Arc<dyn Handler>>)>,
+    /// Whether each only computes on its arrays, and so may run beside other steps on any thread.
+    pub self_contained: Vec<bool>,
     /// Whether any trades arrays with other devices.
     pub exchanges: bool,
     /// Whether any deals with something outside the run.
@@ -52,7 +54,9 @@ impl Bindings {
         };
         let stays_in =
             |op: &HostOp| matches!(op, HostOp::Exchange(_) | HostOp::ReplicaId | HostOp::PartitionId);
+        let is_self_contained = |host: &Host| matches!(&host.op, HostOp::CustomCall { target, .. } if registry.is_self_contained(target));
         Ok(Self {
+            self_contained: ops.iter().map(is_self_contained).collect(),
             sites: ops.iter().map(bind).collect::<Result<_>>()?,
             exchanges: ops.iter().any(|host| matches!(host.op, HostOp::Exchange(_))),
             reaches_out: !ops.iter().all(|host| stays_in(&host.op)),
@@ -167,10 +171,8 @@ impl Task {
             return seat.exchange(request, stop).map_err(located);
         }
         let (site, handler) = &self.executable.bound().bindings.sites[request.number];
-        let (threads, mut context) = (
-            Threads { count: self.device.runtime().pool.threads(), for_each: request.for_each },
-            Context::default(),
-        );
+        let (threads, mut context) =
+            (Threads { count: request.threads, for_each: request.for_each }, Context::default());
         (context.device, context.replica, context.partition) =
             (self.device.id(), self.place / partitions, self.place % partitions);
         (context.run_id, context.stop, context.user_data) =

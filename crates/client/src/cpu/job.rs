@@ -58,6 +58,7 @@ pub(super) struct Job {
 }
 
 impl Job {
+    #[inline]
     pub fn run(self) {
         let outcome = self.task.run(self.promise.stop());
         self.finish(outcome);
@@ -68,6 +69,7 @@ impl Job {
     }
 
     /// Whoever sees the event end must also see the memory freed.
+    #[inline]
     fn finish(mut self, outcome: Result<()>) {
         if let Some(seat) = self.task.seat.take() {
             seat.leave(outcome.clone());
@@ -82,6 +84,7 @@ fn dynamic_dims(shape: &ArrayShape) -> impl Iterator<Item = usize> {
 }
 
 impl Task {
+    #[inline]
     pub fn new(
         executable: &Executable,
         device: &Device,
@@ -217,17 +220,17 @@ impl Task {
         for i in 0..self.inputs.len() {
             arguments.push(self.place_argument(i, &mut sizes, &mut copies)?);
         }
-        let mut results: SmallVec<[_; 16]> =
-            self.outputs.iter().map(|output| output.storage.address()).collect();
+        let mut results = SmallVec::<[_; 16]>::new();
+        self.outputs.iter().for_each(|output| results.push(output.storage.address()));
 
         // The size of each dynamic dimension is one more argument or result, after all the others.
         #[derive(Clone, Copy)]
         #[repr(align(64))]
         struct Size(i32);
         let dynamic = state.signature.results.iter().filter(|shape| shape.is_dynamic());
-        let mut result_sizes: Vec<_> = dynamic.flat_map(dynamic_dims).map(|_| Size(0)).collect();
-        arguments.extend(sizes.iter().map(|size| std::ptr::from_ref(size).cast()));
-        results.extend(result_sizes.iter_mut().map(|size| std::ptr::from_mut(size).cast()));
+        let mut result_sizes = vec![Size(0); dynamic.map(|shape| dynamic_dims(shape).count()).sum()];
+        sizes.iter().for_each(|size| arguments.push(std::ptr::from_ref(size).cast()));
+        result_sizes.iter_mut().for_each(|size| results.push(std::ptr::from_mut(size).cast()));
 
         let temporary = Purpose::Temporary(loaded.arena_bytes());
         let arena = (loaded.arena_bytes() > 0).then(|| self.temporary(temporary, stop)).transpose()?;
@@ -238,6 +241,9 @@ impl Task {
         (launch.stop, launch.observer) =
             (Some(stop), self.options.observer.as_deref().map(|observer| observer as _));
         launch.host = Some(&host);
+        launch.self_contained = &self.executable.bound().bindings.self_contained;
+        launch.threads = self.options.threads.into_iter().chain(state.settings.threads).min();
+        launch.rehearsal = self.options.rehearsal.as_deref();
         let timer = self.executable.bound().measured_ns.as_ref().map(|measured| (measured, Instant::now()));
         // SAFETY: each argument has its parameter's shape, and this run is one of its uses. The results and the arena
         // are this run's alone: a donated argument's readers have ended, and nothing reads a result before the run has.

@@ -59,7 +59,7 @@ impl Backend for Hosted {
     }
 
     fn key(&self, module: &Module, settings: &Settings) -> Key {
-        Key::of(&(self.0.identity, compile::key(module, settings)))
+        Key::of(&(self.0.identity, settings.threads, compile::key(module, settings)))
     }
 
     fn compile(&self, module: &Module, settings: &Settings, cancel: Option<&AtomicBool>) -> Result<Code> {

@@ -41,7 +41,7 @@ fn entry_shape(shape: &Shape) -> ShapeProto {
 impl Connection {
     /// The `CompileOptionsProto` for a rewritten module. The assignment must have been chosen, unless it is portable.
     fn compile_options(&self, module: &Module, settings: &Settings) -> Result<Vec<u8>> {
-        let Settings { keep_denormals, cpu, assignment, portable } = settings;
+        let Settings { keep_denormals, cpu, assignment, portable, threads, open_loops: _ } = settings;
         for shape in module.entry().parameter_shapes().iter().chain([module.entry().result_shape()]) {
             for array in shape.leaves().into_iter().filter_map(|leaf| leaf.as_array().ok()) {
                 self.element_type(array)?;
@@ -73,6 +73,9 @@ impl Connection {
         if version.starts_with("phlox ") {
             keep_denormals.then(|| set("phlox_keep_denormals", Value::BoolField(true)));
             cpu.iter().for_each(|cpu| _ = set("phlox_cpu", Value::StringField(cpu.name().into())));
+            threads
+                .iter()
+                .for_each(|threads| _ = set("phlox_threads", Value::StringField(threads.to_string())));
         } else if *keep_denormals {
             return Err(lacks("`keep_denormals`"));
         } else if name == "cpu" && attributes.iter().any(|(name, _)| name == "xla_version") {

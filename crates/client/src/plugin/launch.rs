@@ -96,11 +96,12 @@ pub(super) fn launch(
     options: &ExecuteOptions,
 ) -> Result<Executions> {
     let code: &PluginCode = own(&**executable.0.code);
-    let ExecuteOptions { dispatch, launch_id, channels, user_data, observer } = options;
+    let ExecuteOptions { dispatch, launch_id, channels, user_data, observer, threads, rehearsal } = options;
     let given = [
         ("channels", channels.is_some()),
         ("user_data", user_data.is_some()),
-        ("observer", observer.is_some()),
+        ("observer", observer.is_some() || rehearsal.is_some()),
+        ("threads", threads.is_some()),
     ];
     if let Some((name, _)) = given.iter().find(|option| option.1) {
         return Err(lacks(&format!("`ExecuteOptions::{name}`")));

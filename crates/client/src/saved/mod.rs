@@ -44,12 +44,13 @@ pub(crate) fn write(
     runtime: &str,
     code: Encoded,
 ) -> Result<Vec<SharedBytes>> {
-    let Settings { keep_denormals, cpu, assignment, portable } = settings;
+    let Settings { keep_denormals, cpu, assignment, portable, threads, open_loops: _ } = settings;
     let (replicas, partitions) = (module.replicas, module.partitions);
     let mut options = format!(
         "replicas={replicas}\npartitions={partitions}\nportable={portable}\nkeep_denormals={keep_denormals}\n"
     );
     options.extend(cpu.map(|cpu| format!("cpu={}\n", cpu.name())));
+    options.extend(threads.map(|threads| format!("threads={threads}\n")));
     let start = [MAGIC, &VERSION.to_le_bytes()].concat();
     let mut data = constants::Writer::new(start.len() + size_of::<Tag>() + size_of::<u64>());
     let module = data.take_out(module)?.to_protobuf();
@@ -114,6 +115,7 @@ fn apply(line: &str, module: &mut Module, settings: &mut Settings) -> Option<()>
         ("partitions", count) => module.partitions = count.parse().ok().filter(|&count| count > 0)?,
         ("portable", flag) => settings.portable = flag.parse().ok()?,
         ("keep_denormals", flag) => settings.keep_denormals = flag.parse().ok()?,
+        ("threads", count) => settings.threads = Some(count.parse().ok().filter(|&count| count > 0)?),
         // A level of another architecture caps nothing here.
         ("cpu", name) => settings.cpu = name.parse().ok(),
         _ => return None,
@@ -163,7 +165,7 @@ impl SavedExecutable {
         if version > 1 {
             data.put_back(&mut module).map_err(in_module)?;
         }
-        let mut settings = Settings { keep_denormals: false, cpu: None, assignment: None, portable: false };
+        let mut settings = Settings::default();
         for line in String::from_utf8_lossy(required(OPTIONS)?).lines() {
             let unknown = || {
                 Error::unimplemented(format!(

@@ -50,6 +50,33 @@ fn a_bound_name_replaces_a_routine_that_would_be_generated() {
 }
 
 #[test]
+fn the_lowest_limit_on_threads_holds() {
+    let (client, device) = setup();
+    client.calls().register_fn("count", |call| {
+        call.result::<f32>(0)?.fill(call.context().parallel.threads() as f32);
+        Ok(())
+    });
+    let (plain, x) = (build(&client, "count", "").unwrap(), put(&device, 0.0));
+    let limited =
+        |threads| client.compile(plain.module(), &options(|options| options.threads = Some(threads)));
+    let count = |executable: &Executable, threads| {
+        let mut options = ExecuteOptions::default();
+        options.threads = threads;
+        executable.execute(&[&[Keep(&x)]], &options).map(|runs| get(&runs[0].results()[0]))
+    };
+    let saved = phlox_client::SavedExecutable::read(&limited(1).unwrap().serialize().unwrap()).unwrap();
+    let (one, all) = (client.load(&saved).unwrap(), count(&plain, None));
+    assert_eq!(
+        [count(&plain, Some(1)), count(&one, None), count(&one, Some(2))],
+        [Ok(1.0), Ok(1.0), Ok(1.0)]
+    );
+    assert_eq!(count(&limited(99).unwrap(), Some(99)), all);
+    assert_eq!(one.fingerprint(), plain.fingerprint());
+    invalid(limited(0), "at least one thread");
+    invalid(count(&plain, Some(0)), "at least one thread");
+}
+
+#[test]
 fn errors_and_panics_name_the_callers_own_line() {
     let (client, device) = setup();
     fails(

@@ -4,6 +4,7 @@ mod control;
 mod nest;
 mod pipeline;
 mod routine;
+mod touched;
 
 use crate::Target;
 use crate::emit::{self, Placement, Plan};
@@ -76,6 +77,7 @@ fn exchange(Collective { kind, groups, .. }: &Collective) -> Exchange {
     match kind {
         CollectiveKind::AllGather { .. } => Exchange::Gather(groups),
         CollectiveKind::AllToAll { .. } => Exchange::AllToAll(groups),
+        CollectiveKind::AllReduce { .. } => Exchange::Sum(groups),
         CollectiveKind::Broadcast => from_first(0),
         _ => from_first(1),
     }
@@ -107,6 +109,8 @@ struct Lowering<'a> {
 /// What a program has in common with the bodies of its nests.
 struct Shared {
     target: Target,
+    /// Whether to leave every loop to the executor.
+    open_loops: bool,
     kernels: Vec<Function>,
     routines: FxHashMap<(Routine, Vec<bool>), KernelId>,
     constants: Vec<SharedBytes>,
@@ -124,9 +128,10 @@ pub fn lower(
     plan: &buffers::Plan,
     target: Target,
     keep_denormals: bool,
+    open_loops: bool,
 ) -> Result<(Program, Vec<Function>)> {
     let (kernels, routines, constants, bodies) = Default::default();
-    let mut shared = Shared { target, kernels, routines, constants, bodies };
+    let mut shared = Shared { target, open_loops, kernels, routines, constants, bodies };
     let (entry, buffers) = shared.lower(fused, plan)?;
     let Shared { kernels: functions, constants, .. } = shared;
     let (isa, kernels, arena_bytes) = (fused.isa, functions.len() as u32, plan.arena_bytes);
@@ -204,9 +209,13 @@ impl<'a> Lowering<'a> {
                     None => self.run(computation, instruction, operands, results, scratch)?,
                 };
                 let cost = Cost::of(instruction, computation, &self.costs);
-                Step { flops: cost.flops as u64, bytes: cost.bytes as u64, ..step(instr, work, cost_ns) }
+                let bytes = match &instruction.op {
+                    Op::Fusion(fusion) => touched::bytes(&self.fused.module[fusion.body]),
+                    _ => cost.bytes as u64,
+                };
+                Step { flops: cost.flops as u64, bytes, ..step(instr, work, cost_ns) }
             }
-            Action::While { instr, .. } if self.is_worth_compiling(action) => {
+            Action::While { instr, .. } if !self.shared.open_loops && self.is_worth_compiling(action) => {
                 let (work, cost_ns) = self.compile_loop(computation, action)?;
                 step(instr, work, cost_ns.saturating_mul(TRIPS))
             }

@@ -2,11 +2,12 @@
 
 use crate::guarded::{Edge, Guarded};
 use phlox_compiler::{Hooks, Isa, Options, compile};
-use phlox_executor::{HostCall, Launch, Loaded, Pool, exchange::Rendezvous, program::HostOp};
+use phlox_executor::{HostCall, Launch, Loaded, Pool, Timing, exchange::Rendezvous, program::HostOp};
 use phlox_hlo::Module;
 use phlox_shape::{Array, ArrayShape, ElementType, Literal, Scalar, Shape};
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock, atomic::AtomicBool};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 /// The instruction sets that this CPU runs.
 pub fn isas() -> Vec<Isa> {
@@ -34,7 +35,6 @@ pub fn load_for(machine: &str, module: &Module, isa: Isa, keep_denormals: bool) 
     let mut options = Options::default();
     options.machine = machine.into();
     (options.isa, options.keep_denormals, options.check) = (Some(isa), keep_denormals, true);
-    // Each further batch of kernels costs LLVM as much as a small module does.
     options.threads = 1;
     let compiled = compile(module, &options, &Hooks::default()).map_err(|error| error.to_string())?;
     Loaded::new(&compiled.program).map_err(|error| error.to_string())
@@ -55,7 +55,26 @@ fn for_each_place(shape: &ArrayShape, mut copy: impl FnMut(Range<usize>, Range<u
 
 /// Runs a program as the device at `place`, which meets the others at `rendezvous`.
 pub fn run_on(
+    on: (&Pool, Edge),
+    device: (usize, Option<&Rendezvous>),
+    module: &Module,
+    loaded: &Loaded,
+    arguments: &[Literal],
+) -> Result<Vec<Array>, String> {
+    run_within(on, Limits::default(), device, module, loaded, arguments)
+}
+
+/// What holds a run back.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    pub threads: Option<usize>,
+    /// It is cancelled when so many steps, or shares of steps, have ended.
+    pub steps: Option<usize>,
+}
+
+pub fn run_within(
     (pool, edge): (&Pool, Edge),
+    limits: Limits,
     (place, rendezvous): (usize, Option<&Rendezvous>),
     module: &Module,
     loaded: &Loaded,
@@ -102,6 +121,10 @@ pub fn run_on(
         unsafe { call.results[0].copy_from(value.to_le_bytes().as_ptr(), call.op.result_shape.bytes()) };
         Ok(())
     };
+    let (stop, ended) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let count = |_: &Timing| _ = stop.fetch_or(Some(ended.fetch_add(1, Relaxed)) == limits.steps, Relaxed);
+    (launch.stop, launch.threads, launch.observer) =
+        (Some(&stop), limits.threads, limits.steps.map(|_| &count as _));
     launch.host = Some(&host);
     // SAFETY: every array was sized from the module, and nothing else can reach any of them.
     unsafe { loaded.run(&launch) }.map_err(|error| error.to_string())?;
@@ -133,7 +156,7 @@ fn run_with(
 ) -> Result<Vec<Array>, String> {
     static POOLS: [OnceLock<Pool>; 8] = [const { OnceLock::new() }; 8];
     let [alone, shared] = [(1, Edge::End), (threads, Edge::Start)].map(|(threads, edge)| {
-        let pool = POOLS[threads].get_or_init(|| Pool::new(threads).unwrap());
+        let pool = POOLS[threads].get_or_init(|| Pool::crowded(threads).unwrap());
         run_on((pool, edge), (0, None), module, loaded, arguments)
     });
     let (alone, shared) = (alone?, shared?);

@@ -59,7 +59,7 @@ fn run(body: &str, isa: Isa, x: &mut Lazy, result: Option<&mut Lazy>) -> Shape {
     let module: Module = text.parse().unwrap_or_else(|error| panic!("{error}\n{text}"));
     let (loaded, late) = (check::load(&module, isa, false).unwrap(), ROWS as i32 - 2);
     let (mut arena, x, pool) =
-        (Lazy::new(loaded.arena_bytes()), x.bytes().as_mut_ptr(), Pool::new(3).unwrap());
+        (Lazy::new(loaded.arena_bytes()), x.bytes().as_mut_ptr(), Pool::crowded(3).unwrap());
     let arguments = [x.cast_const(), (&raw const late).cast()];
     let results = [result.map_or(x, |result| {
         assert!(result.bytes().len() >= module.entry().result_shape().bytes());

@@ -15,3 +15,4 @@ mod programs;
 mod random;
 mod regressions;
 mod running;
+mod stress;

@@ -7,6 +7,7 @@
 
 mod rendezvous;
 mod route;
+mod sum;
 mod table;
 
 pub use rendezvous::Rendezvous;
@@ -21,6 +22,7 @@ enum Kind {
     Gather,
     AllToAll,
     Permute,
+    Sum,
 }
 
 /// What the sender and the receiver of a part must agree on.
@@ -58,6 +60,7 @@ impl std::fmt::Display for Label {
             Kind::Gather => "a gather",
             Kind::AllToAll => "an all-to-all",
             Kind::Permute => "a permutation",
+            Kind::Sum => "a sum",
         };
         write!(f, "{kind} of {}-byte parts", self.bytes)
     }

@@ -2,7 +2,7 @@
 
 use super::route::{Leg, Route};
 use super::table::{Places, Table, Taken};
-use super::{Part, Progress, Transfer, Transport};
+use super::{Kind, Part, Progress, Transfer, Transport, sum};
 use crate::run::COPY_PIECE_BYTES;
 use crate::{HostCall, Pool};
 use phlox_shape::{Error, ErrorKind, Result};
@@ -89,7 +89,7 @@ impl Rendezvous {
         let mut transfers = Transfers::new();
         self.bells[place].thread.get_or_init(thread::current);
         // SAFETY: the executor lends the arrays until this returns, by when the post and the transfers are gone.
-        let trade = AssertUnwindSafe(|| unsafe { self.trade(place, call, stop, &mut transfers) });
+        let trade = AssertUnwindSafe(|| unsafe { self.perform(place, call, stop, &mut transfers) });
         let outcome = catch_unwind(trade).unwrap_or_else(|_| Err(Error::internal("an exchange panicked")));
         let Err(error) = outcome else { return Ok(()) };
         let error = self.fail(error);
@@ -102,15 +102,44 @@ impl Rendezvous {
 
     /// # Safety
     /// The call's arrays stay valid until the post has been withdrawn and `transfers` dropped.
-    unsafe fn trade<'a>(
+    unsafe fn perform<'a>(
         &'a self,
         place: usize,
         call: &HostCall,
         stop: &AtomicBool,
         transfers: &mut Transfers<'a>,
     ) -> Result<()> {
-        let mut route = Route::new(call.op, place, self.ids.len())?;
-        let (label, operand, result) = (route.label, call.operands[0].cast_const(), call.results[0]);
+        let route = Route::new(call.op, place, self.ids.len())?;
+        let (operand, result) = (call.operands[0].cast_const(), call.results[0]);
+        let is_remote =
+            |leg: &Leg| self.transport.as_ref().is_some_and(|transport| transport.is_remote(leg.peer));
+        // SAFETY: the caller's promise. The terms land in the result, whose other parts are free once they are added.
+        unsafe {
+            if route.label.kind != Kind::Sum || !route.receives.iter().any(is_remote) {
+                return self.trade((place, route, operand), call, stop, transfers);
+            }
+            let ([terms, sums], legs) = (route.in_two(place), || route.receives.iter());
+            self.trade((place, terms, operand), call, stop, transfers)?;
+            let sources = Vec::from_iter(legs().map(|leg| result.add(leg.offset).cast_const()));
+            let own =
+                Vec::from_iter(legs().filter(|leg| leg.peer == place).map(|leg| result.add(leg.offset)));
+            sum::add(call, &sources, &own, route.label.bytes)?;
+            self.trade((place, sums, result), call, stop, transfers)
+        }
+    }
+
+    /// Sends from `operand`, and receives into the call's result.
+    ///
+    /// # Safety
+    /// As for [`Self::perform`].
+    unsafe fn trade<'a>(
+        &'a self,
+        (place, mut route, operand): (usize, Route, *const u8),
+        call: &HostCall,
+        stop: &AtomicBool,
+        transfers: &mut Transfers<'a>,
+    ) -> Result<()> {
+        let (label, result) = (route.label, call.results[0]);
         if let Some(transport) = &self.transport {
             self.table().failure.clone().or_else(|| transport.failure()).map_or(Ok(()), Err)?;
             let is_remote = |leg: &Leg| transport.is_remote(leg.peer);
@@ -149,7 +178,11 @@ impl Rendezvous {
             let parts = table.take_ready(place);
             if !parts.is_empty() {
                 drop(table);
-                Reading { run: self, parts: &parts }.copy(call, label.bytes);
+                let reading = Reading { run: self, parts: &parts };
+                match label.kind {
+                    Kind::Sum => reading.add(call, label.bytes)?,
+                    _ => reading.copy(call, label.bytes),
+                }
                 continue;
             }
             if wait.is_time_to_check() {
@@ -222,6 +255,14 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
+    /// Reads the terms where they are, and gives their sum to every sender: one pass over each array.
+    fn add(self, call: &HostCall, bytes: usize) -> Result<()> {
+        let (sources, targets): (Vec<_>, Vec<_>) =
+            self.parts.iter().map(|part| (part.source, part.reply)).unzip();
+        // SAFETY: every part has this size, none has been released, and no other device writes this part of a result.
+        unsafe { sum::add(call, &sources, &targets, bytes) }
+    }
+
     fn copy(self, call: &HostCall, bytes: usize) {
         let (parts, each) = (self.parts, bytes.div_ceil(COPY_PIECE_BYTES));
         (call.for_each)(parts.len() * each, &|piece| {

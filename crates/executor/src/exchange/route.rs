@@ -28,6 +28,23 @@ fn legs(peers: impl Iterator<Item = usize>, stride: usize) -> Legs {
 }
 
 impl Route {
+    /// The two exchanges that carry a sum between processes, for the device in `place`. The first brings it each
+    /// member's terms for its own part. The second gives that part of its result to the others, and takes theirs.
+    pub fn in_two(&self, place: usize) -> [Self; 2] {
+        let own = self.sends.iter().find(|leg| leg.peer == place).map_or(0, |leg| leg.offset);
+        let others = || self.receives.iter().copied().filter(|leg| leg.peer != place);
+        let route = |kind, sends, receives| Self {
+            label: Label { kind, ..self.label },
+            sends,
+            receives,
+            zeros: 0..0,
+        };
+        [
+            route(Kind::AllToAll, self.sends.clone(), self.receives.clone()),
+            route(Kind::Gather, others().map(|leg| Leg { offset: own, ..leg }).collect(), others().collect()),
+        ]
+    }
+
     /// The route of the device in `place` of `places`. Every leg lies within its array.
     pub fn new(host: &Host, place: usize, places: usize) -> Result<Self> {
         let malformed = || Error::internal(format!("place {place} of {places} cannot do {:?}", host.op));
@@ -36,10 +53,11 @@ impl Route {
         };
         let (operand, result) = (operand.as_array()?.bytes(), host.result_shape.as_array()?.bytes());
         let (label, sends, receives) = match exchange {
-            Exchange::Gather(groups) | Exchange::AllToAll(groups) => {
+            Exchange::Gather(groups) | Exchange::AllToAll(groups) | Exchange::Sum(groups) => {
                 let group = groups.iter().find(|group| group.contains(&place)).ok_or_else(malformed)?;
                 let (kind, bytes, stride) = match exchange {
                     Exchange::Gather(_) => (Kind::Gather, operand, 0),
+                    Exchange::Sum(_) => (Kind::Sum, operand / group.len(), operand / group.len()),
                     _ => (Kind::AllToAll, operand / group.len(), operand / group.len()),
                 };
                 let members = group.iter().copied();

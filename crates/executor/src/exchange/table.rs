@@ -1,7 +1,7 @@
 //! What each device of one process is waiting to send and to receive. One lock guards it all.
 
 use super::route::{Legs, Route};
-use super::{Label, ended_early};
+use super::{Kind, Label, ended_early};
 use phlox_shape::{Error, Result};
 use smallvec::SmallVec;
 
@@ -33,8 +33,10 @@ struct Seat {
 /// A part that its receiver has taken, and must copy and then [release](Table::release).
 pub(super) struct Taken {
     pub sender: usize,
-    source: *const u8,
+    pub source: *const u8,
     target: *mut u8,
+    /// For a sum, the same part of the sender's result, which the receiver writes.
+    pub reply: *mut u8,
 }
 
 // SAFETY: the sender waits for the release, and threads copy distinct ranges.
@@ -69,10 +71,11 @@ impl Table {
     fn take(&mut self, from: usize, to: usize) -> Option<Taken> {
         let (send, receive) = self.find(from, to)?;
         let sender = self.seats[from].post.as_mut()?;
-        let source = sender.operand.wrapping_add(sender.sends.swap_remove(send).offset);
+        let offset = sender.sends.swap_remove(send).offset;
+        let (source, reply) = (sender.operand.wrapping_add(offset), sender.result.wrapping_add(offset));
         let receiver = self.seats[to].post.as_mut()?;
         let target = receiver.result.wrapping_add(receiver.receives.swap_remove(receive).offset);
-        Some(Taken { sender: from, source, target })
+        Some(Taken { sender: from, source, target, reply })
     }
 
     /// Opens a device's exchange, and gives the others that now have something to do. `ids` names each place.
@@ -96,7 +99,7 @@ impl Table {
                 self.seats[place].post = None;
                 return Err(error);
             }
-            if label.bytes > SMALL_BYTES {
+            if label.bytes > SMALL_BYTES || label.kind == Kind::Sum {
                 woken.extend((to != place).then_some(to));
             } else if let Some(part) = self.take(from, to) {
                 // SAFETY: both devices expect this size, and neither can withdraw during the lock.
@@ -107,10 +110,14 @@ impl Table {
         Ok(woken)
     }
 
-    /// Takes every part that is ready for a device.
+    /// Takes every part that is ready for a device. Those of a sum come all at once, in the group's order.
     pub fn take_ready(&mut self, place: usize) -> SmallVec<[Taken; 8]> {
         let senders: Places =
             self.seats[place].post.iter().flat_map(|post| &post.receives).map(|leg| leg.peer).collect();
+        let is_sum = self.seats[place].post.as_ref().is_some_and(|post| post.label.kind == Kind::Sum);
+        if is_sum && senders.iter().any(|&from| self.find(from, place).is_none()) {
+            return SmallVec::new();
+        }
         let parts: SmallVec<[_; 8]> = senders.into_iter().filter_map(|from| self.take(from, place)).collect();
         parts.iter().for_each(|part| self.seats[part.sender].readers += 1);
         parts

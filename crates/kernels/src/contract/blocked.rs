@@ -5,6 +5,7 @@
 //! of a sum, and they depend on the shape alone.
 
 use super::arithmetic::Arithmetic;
+use super::grid::Choice;
 use super::index::{Bounds, Index, Point};
 use super::problem::{Axis, Problem, index};
 use crate::Isa;
@@ -19,6 +20,12 @@ const STAGE_BYTES: usize = 128 << 10;
 const FEW_ROWS: usize = 16;
 /// About this many blocks are added to one sum. More would lose digits, and are summed in parts.
 const RUN: usize = 256;
+/// An output with fewer blocks than this, of so many rows and one panel, gets more tasks by summing `k` in parts.
+const WANTED_TASKS: usize = 256;
+const TASK_ROWS: usize = 48;
+/// The fewest terms in such a part, and the most bytes of all the parts' sums.
+const PART_TERMS: usize = 768;
+const PARTS_BYTES: usize = 640 << 10;
 /// The most segments in a strip that is read in place.
 pub(super) const MAX_SEGMENTS: usize = 64;
 /// How many rows of a column-major `a` are packed at once: whole strips and whole cache lines.
@@ -109,6 +116,7 @@ pub(super) struct Blocked {
     pub splits: usize,
     pub areas: Areas,
     pub needs: Needs,
+    pub choice: Choice,
 }
 
 impl Blocked {
@@ -156,7 +164,11 @@ impl Blocked {
             .min(padded_n);
 
         let sum_bytes = batch * m * padded_n * word;
-        let splits = if sum_bytes <= 16 << 10 { (k / 2048).clamp(1, 8) } else { 1 };
+        let tasks = batch * m.div_ceil(TASK_ROWS) * n.div_ceil(tiles.width());
+        // Joining a part costs as much as a few terms of each row, and a term costs no less for fewer rows than a strip.
+        let least_terms = PART_TERMS * m.clamp(2, FEW_ROWS) / FEW_ROWS;
+        let splits =
+            (WANTED_TASKS / tasks.max(1)).min(k / least_terms).min(PARTS_BYTES / sum_bytes.max(1)).max(1);
         let splits = if p.types.c.is_integer() { splits } else { splits.max((k / depth / RUN).min(RUN)) };
         let splits = 1 << splits.ilog2();
         let staged = splits == 1 && (narrowed || !c.columns.is_linear() || c.columns.run.stride != 1);
@@ -216,6 +228,7 @@ impl Blocked {
             splits,
             areas,
             needs,
+            choice: Choice::default(),
         }
     }
 }

@@ -5,12 +5,15 @@ mod arithmetic;
 mod blocked;
 mod conv;
 mod gather;
+mod grid;
 mod index;
 mod lanewise;
 mod pack;
+pub(crate) mod peak;
 mod problem;
 pub(crate) mod ragged;
 mod run;
+mod shared;
 mod task;
 pub(crate) mod tile;
 
@@ -109,6 +112,14 @@ impl Kernel for Contraction {
             thread_scratch: all().map(|needs| needs.thread_scratch).max().unwrap_or(0),
             cost_ns: all().map(|needs| needs.cost_ns).sum(),
         }
+    }
+
+    fn borrowed_scratch(&self, threads: usize) -> usize {
+        let each = self.parts.iter().map(|part| match part {
+            Part::Blocked(part) => part.borrowed_scratch(threads),
+            Part::Lanewise(_) => 0,
+        });
+        each.max().unwrap_or(0)
     }
 
     unsafe fn run(&self, buffers: &[*mut u8], env: &Env) {

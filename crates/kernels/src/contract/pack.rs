@@ -30,14 +30,31 @@ impl Blocked {
             };
         }
         let width = tiles.width().min(columns.next_multiple_of(tiles.lanes));
-        let panel_words = k.len().div_ceil(group) * width;
-        let to = scratch.wrapping_add(self.areas.b);
-        let panels =
-            Panels { first: to, row_step: (width * word) as isize, panel_step: panel_words * word, columns };
+        let (first, panel_step) =
+            (scratch.wrapping_add(self.areas.b), k.len().div_ceil(group) * width * word);
+        let panels = Panels { first, row_step: (width * word) as isize, panel_step, columns };
         // SAFETY: the plan reserved room for the panels.
+        unsafe { self.pack(source, k, n, panels, scratch) };
+        panels
+    }
+
+    /// Copies rows `k` and columns `n` of `b` into panels that have room for them.
+    pub(super) unsafe fn pack(
+        &self,
+        source: Source,
+        k: Range<usize>,
+        n: Range<usize>,
+        panels: Panels,
+        scratch: *mut u8,
+    ) {
+        let (tiles, group, b) = (&self.arithmetic.tiles, self.arithmetic.group, &self.b);
+        let (to, row_bytes) = (panels.first.cast_mut(), panels.row_step as usize);
+        let (width, panel_words) = (row_bytes / tiles.word, panels.panel_step / tiles.word);
+        // SAFETY: the caller's promise.
         unsafe {
-            if !whole_vectors {
-                to.add(columns / width * panels.panel_step).write_bytes(0, panels.panel_step);
+            if !n.len().is_multiple_of(tiles.lanes) {
+                to.add(n.len() / width * panels.panel_step)
+                    .write_bytes(0, k.len().div_ceil(group) * row_bytes);
             }
             if self.b_access == Access::Columns {
                 for (i, n) in chunks(n, width).enumerate() {
@@ -53,7 +70,6 @@ impl Blocked {
                 );
             }
         }
-        panels
     }
 
     fn corner(&self, source: Source, k: &Range<usize>, n: &Range<usize>) -> *const u8 {

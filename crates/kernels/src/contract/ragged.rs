@@ -46,6 +46,12 @@ impl Kernel for Ragged {
         Needs { cost_ns: self.product.needs.cost_ns * self.spec.batch as f64, ..self.product.needs }
     }
 
+    /// That depends on the groups.
+    fn borrowed_scratch(&self, threads: usize) -> usize {
+        self.product.shared_bytes().min(threads * self.product.needs.thread_scratch)
+            * usize::from(threads > 2)
+    }
+
     unsafe fn run(&self, buffers: &[*mut u8], env: &Env) {
         let RaggedDot { types, size_type, mode, batch, groups, m, n, k } = self.spec;
         let env = &Env { epilogue: None, ..*env };

@@ -1,13 +1,16 @@
 //! Dividing a blocked product into tasks.
 
 use super::Arrays;
-use super::blocked::{Access, BAND, Blocked, Matrix};
+use super::blocked::{BAND, Blocked, Matrix};
 use super::gather::Source;
+use super::grid::{Demand, Grid};
 use super::task::Task;
 use super::tile::{MAX_ROWS, Panels, Strip};
 use crate::Env;
-use crate::tasks::{Shared, part, useful_threads};
+use crate::tasks::{Shared, for_ranges, part, useful_threads};
 use std::ops::Range;
+
+const JOINED_BYTES_PER_NS: f64 = 15.0;
 
 impl Blocked {
     /// Whether the ranges that tasks finish can be made to start and end at multiples of `grain`.
@@ -23,54 +26,44 @@ impl Blocked {
             && (whole_rows || self.arithmetic.tiles.width().is_multiple_of(grain))
     }
 
-    /// How many parts to cut `m` rows and all the columns into.
-    fn grid(&self, m: usize, threads: usize, whole_rows: bool) -> (usize, usize) {
-        let (tiles, n) = (&self.arithmetic.tiles, self.c.columns.len);
-        let least = (m.div_ceil(self.height), n.div_ceil(self.width));
-        if threads == 1 {
-            return least;
-        }
-        let (strips, panels) = (m.div_ceil(tiles.height(n)), n.div_ceil(tiles.width()));
-        let others = self.c.batch.len * self.splits;
-        // Each task pays again for getting `b`, as if it had more rows, and for getting `a` likewise.
-        let extra_rows = if self.b.far {
-            24
-        } else if self.b_access == Access::InPlace {
-            2
-        } else {
-            10
-        };
-        let extra_columns =
-            if matches!(self.a_access, Access::InPlace | Access::Clipped) { 1 } else { tiles.lanes };
-        let time = |&(down, across): &(usize, usize)| {
-            let rounds = (others * down * across).div_ceil(threads);
-            let task =
-                (m.div_ceil(down) + extra_rows) * (panels.div_ceil(across) * tiles.width() + extra_columns);
-            // Threads start and run unevenly, so one waits for part of a task at the end.
-            (rounds as f64 + 0.15) * task as f64
-        };
-        let most_across = if whole_rows { least.1 } else { panels.min(least.1 + threads) };
-        let grids = (least.1..=most_across).flat_map(|across| {
-            let fill = threads.div_ceil(others * across);
-            [1, fill, 2 * fill, threads, 4 * threads].map(|down| (down.min(strips).max(least.0), across))
-        });
-        grids.map(|grid| (time(&grid), grid)).min_by(|x, y| x.0.total_cmp(&y.0)).map_or(least, |best| best.1)
-    }
-
     /// Computes rows `m` from terms `k`. An epilogue's grain must be one that [`Self::finishes_in`] accepts.
     pub(super) unsafe fn run(&self, arrays: &Arrays, m: Range<usize>, k: Range<usize>, env: &Env) {
-        let (tiles, n) = (&self.arithmetic.tiles, self.c.columns.len);
         let share = (m.len() * k.len().max(1)) as f64 / (self.c.rows.len * self.a.columns.len.max(1)) as f64;
         let threads = useful_threads(env.parallel, self.needs.cost_ns * share);
-        let epilogue = env.epilogue;
-        let (down, across) =
-            self.grid(m.len(), threads, epilogue.is_some_and(|e| !tiles.width().is_multiple_of(e.grain)));
+        let whole_rows = env.epilogue.is_some_and(|e| !self.arithmetic.tiles.width().is_multiple_of(e.grain));
+        let may_share = !k.is_empty() && k.len() == self.a.columns.len;
+        let demand = Demand { rows: m.len(), threads, whole_rows, may_share };
+        let grid = self.grid(demand);
+        // SAFETY: the caller's promise, and the copy has the size that was asked for.
+        unsafe {
+            let mut with_copy = |copy: *mut u8| {
+                let copy = Shared::new(copy);
+                self.pack_shared(if self.swapped { &arrays.a } else { &arrays.b }, &copy, env.parallel);
+                self.run_grid(arrays, Some(&copy), (m.clone(), k.clone()), (grid, threads), env);
+            };
+            if !grid.shares_panels || !env.parallel.lend(self.shared_bytes(), &mut with_copy) {
+                self.run_grid(arrays, None, (m, k), (grid, threads), env);
+            }
+        }
+    }
+
+    unsafe fn run_grid(
+        &self,
+        arrays: &Arrays,
+        copy: Option<&Shared<u8>>,
+        (m, k): (Range<usize>, Range<usize>),
+        (Grid { down, across, .. }, threads): (Grid, usize),
+        env: &Env,
+    ) {
+        let (tiles, n, epilogue) = (&self.arithmetic.tiles, self.c.columns.len, env.epilogue);
         let row_unit = if self.height < self.c.rows.len { 1 } else { tiles.height(n) };
         let (shared, sum_row) =
             (Shared::<u8>::new(env.shared_scratch), n.next_multiple_of(tiles.lanes) * tiles.word);
         let [a, b] = if self.swapped { [&arrays.b, &arrays.a] } else { [&arrays.a, &arrays.b] };
         let tasks = self.c.batch.len * self.splits * down * across;
-        let bundles = if threads == 1 { 1 } else { tasks.min(16 * threads) };
+        // Each piece calls on a thread, if there is one for it.
+        let bundles =
+            tasks.min(if threads == 1 || threads < env.parallel.threads() { threads } else { 16 * threads });
         let run_task = |number: usize, scratch: *mut u8| {
             let (column_part, rest) = (number % across, number / across);
             let (row_part, slab) = (rest % down, rest / down);
@@ -96,6 +89,7 @@ impl Blocked {
                     origin: self.b.origin + self.b.batch.point(batch),
                     bounds: &self.b.bounds,
                 },
+                packed: copy.map(|copy| self.shared_batch(copy.get(), batch)),
                 c: arrays.c.get(),
                 c_origin: self.c.origin.offset + self.c.batch.point(batch).offset,
                 m: rows,
@@ -112,29 +106,43 @@ impl Blocked {
             part(tasks, 1, bundles, bundle).for_each(|i| run_task(i, scratch))
         });
         if self.splits > 1 {
-            // SAFETY: every part of these rows has been written.
-            unsafe { self.join_splits(shared.get(), sum_row, m, arrays.c.get()) }
+            let (panels, rows) = (n.div_ceil(tiles.width()), self.c.batch.len * m.len());
+            let cost_ns = (rows * self.splits * sum_row) as f64 / JOINED_BYTES_PER_NS;
+            for_ranges(env.parallel, rows * panels, cost_ns, &|mut units, _| {
+                while !units.is_empty() {
+                    let (row, panel) = (units.start / panels, units.start % panels);
+                    let count = units.len().min(panels - panel);
+                    let columns = panel * tiles.width()..n.min((panel + count) * tiles.width());
+                    let place = (row / m.len(), m.start + row % m.len());
+                    // SAFETY: every part of these sums has been written, and each unit is joined once.
+                    unsafe { self.join_splits(shared.get(), sum_row, place, columns, arrays.c.get()) };
+                    units.start += count;
+                }
+            });
         }
     }
 
-    unsafe fn join_splits(&self, sums: *mut u8, row_bytes: usize, m: Range<usize>, c: *mut u8) {
-        let (columns, slab) = (self.c.columns.len, self.c.rows.len * row_bytes);
-        let nothing = Panels { first: std::ptr::null(), row_step: 0, panel_step: 0, columns };
-        for batch in 0..self.c.batch.len {
-            for row in m.clone() {
-                let at = self.c.origin + self.c.batch.point(batch) + self.c.rows.point(row);
-                // SAFETY: the shared scratch holds a padded row for each part. An empty sum adds its start.
-                unsafe {
-                    let total = sums.add(batch * self.splits * slab + row * row_bytes);
-                    let rows = [total; MAX_ROWS];
-                    for split in 1..self.splits {
-                        let strip =
-                            Strip { accumulate: true, start: total.add(split * slab), ..Strip::row(&rows) };
-                        self.arithmetic.tiles.multiply(&strip, nothing);
-                    }
-                    self.write_row(total, c, at.offset, 0..columns);
-                }
+    /// Adds up the parts of columns `n` of one row, in order.
+    unsafe fn join_splits(
+        &self,
+        sums: *mut u8,
+        row_bytes: usize,
+        (batch, row): (usize, usize),
+        n: Range<usize>,
+        c: *mut u8,
+    ) {
+        let (tiles, slab) = (&self.arithmetic.tiles, self.c.rows.len * row_bytes);
+        let nothing = Panels { first: std::ptr::null(), row_step: 0, panel_step: 0, columns: n.len() };
+        let at = self.c.origin + self.c.batch.point(batch) + self.c.rows.point(row);
+        // SAFETY: the shared scratch holds a padded row for each part. An empty sum adds its start.
+        unsafe {
+            let total = sums.add(batch * self.splits * slab + row * row_bytes + n.start * tiles.word);
+            let rows = [total; MAX_ROWS];
+            for split in 1..self.splits {
+                let strip = Strip { accumulate: true, start: total.add(split * slab), ..Strip::row(&rows) };
+                tiles.multiply(&strip, nothing);
             }
+            self.write_row(total, c, at.offset, n);
         }
     }
 

@@ -20,6 +20,8 @@ pub(super) struct Task<'a> {
     pub plan: &'a Blocked,
     pub a: Source<'a>,
     pub b: Source<'a>,
+    /// This batch's part of the packed copy of `b`, if the tasks share one.
+    pub packed: Option<*const u8>,
     pub c: *mut u8,
     pub c_origin: isize,
     pub m: Range<usize>,
@@ -76,7 +78,8 @@ impl Task<'_> {
             // A thread's next task is usually the next columns.
             (k, n) = (self.depth_from(self.k.start), n.end..b.columns.len.min(n.end + n.len()));
         }
-        let of_b = (gradient || b.far && *b_access != Access::InPlace && !n.is_empty()).then(|| {
+        let is_packed_here = *b_access != Access::InPlace && self.packed.is_none();
+        let of_b = (gradient || b.far && is_packed_here && !n.is_empty()).then(|| {
             let (rows, columns) = ((&b.rows, k), (&b.columns, n));
             let (rows, columns) =
                 if *b_access == Access::Columns { (columns, rows) } else { (rows, columns) };
@@ -166,7 +169,10 @@ impl Task<'_> {
         // reserved, or in this task's block of the output.
         unsafe {
             let copy = self.scratch.add(plan.areas.a);
-            let panels = plan.panels(self.b, k.clone(), self.n.clone(), self.scratch);
+            let panels = match self.packed {
+                Some(packed) => plan.shared_panels(packed, k.start, self.n.start, self.n.len()),
+                None => plan.panels(self.b, k.clone(), self.n.clone(), self.scratch),
+            };
             let start = if plan.arithmetic.biased {
                 plan.bias_correction(panels, words, self.scratch)
             } else {

@@ -1,4 +1,4 @@
-use crate::harness::{Case, Random, Value, encode, epsilon, flushing, indices};
+use crate::harness::{Case, LOANS, Random, Value, encode, epsilon, flushing, indices};
 use phlox_kernels::*;
 use phlox_shape::ElementType::{self, *};
 
@@ -130,6 +130,18 @@ fn products_of_several_blocks() {
         }
     }
     check_gemm(random, GemmTypes::uniform(F16), [&[], &[310], &[130], &[650]]);
+}
+
+#[test]
+fn many_threads_share_one_packed_operand() {
+    let random = &mut Random(3);
+    for [batch, m, n, k] in [[1, 400, 70, 131], [2, 250, 33, 300], [1, 200, 130, 257]] {
+        for _ in 0..5 {
+            let types = any_types(random);
+            check_gemm(random, types, [&[batch], &[m], &[n], &[k]]);
+        }
+    }
+    assert!(LOANS.get() >= 5, "only {} runs shared their panels", LOANS.get());
 }
 
 fn check_conv(

@@ -124,6 +124,8 @@ impl Drop for Fenced {
 struct Pool {
     threads: usize,
     scratch: Vec<usize>,
+    /// The bytes that the plan may borrow.
+    borrowed: usize,
 }
 
 impl Parallel for Pool {
@@ -144,8 +146,16 @@ impl Parallel for Pool {
             }
         });
     }
+
+    fn lend(&self, bytes: usize, work: &mut dyn FnMut(*mut u8)) -> bool {
+        assert!(bytes <= self.borrowed, "{bytes} bytes were borrowed, and {} announced", self.borrowed);
+        LOANS.set(LOANS.get() + 1);
+        work(Fenced::new(bytes.next_multiple_of(64), true).first);
+        true
+    }
 }
 
+thread_local!(pub static LOANS: Cell<usize> = const { Cell::new(0) });
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
 struct Counting;
@@ -199,7 +209,7 @@ impl Case<'_> {
         let run = |isa| {
             let plan = Plan::new(&self.call, isa).unwrap();
             let outputs = self.run_on(&plan, 1);
-            for threads in [2, 7] {
+            for threads in [2, 7, 64] {
                 assert!(
                     outputs == self.run_on(&plan, threads),
                     "{threads} threads, {isa:?}: {:?}",
@@ -219,7 +229,9 @@ impl Case<'_> {
         let shared = scratch(plan.shared_scratch());
         let own: Vec<_> =
             (0..if threads == 2 { 2 } else { 1 }).map(|_| scratch(plan.thread_scratch())).collect();
-        let parallel = Pool { threads, scratch: own.iter().map(|own| own.first as usize).collect() };
+        let borrowed = plan.borrowed_scratch(threads);
+        let parallel =
+            Pool { threads, scratch: own.iter().map(|own| own.first as usize).collect(), borrowed };
 
         // The epilogue takes its elements away, so that a later write to them, or a second visit, shows.
         let (grain, element) = self.epilogue.unwrap_or((1, 1));

@@ -4,26 +4,40 @@ use super::{flatten, one_or_tuple};
 use crate::normal_form::plain_binary;
 use crate::rewrite::{Rewrite, Site};
 use phlox_hlo::{
-    BinaryOp, Collective, CollectiveKind as Kind, ComputationId, Gather, IndexingDims, Op, PadDim, Value,
+    BinaryOp, Collective, CollectiveKind as Kind, Computation, ComputationId, Gather, IndexingDims, Module,
+    Op, PadDim, Value,
 };
-use phlox_shape::{Array, ElementType::S64, Shape};
+use phlox_shape::{Array, ElementType, ElementType::S64, Shape};
 
 /// Up to this much from all members together, one exchange of everything beats two that each move less.
 const GATHERED_BYTES: usize = 128 << 10;
-/// The same for two members, where the one exchange moves no more, and only takes more of the cache.
-const GATHERED_PAIR_BYTES: usize = 4 << 20;
 /// Operands of an all-reduce up to this size travel as one array.
 pub(crate) const JOINED_BYTES: usize = 64 << 10;
 /// A larger group's values are folded in a loop.
 const UNROLLED_MEMBERS: usize = 16;
 
 /// Whether the op is one that the runtime does.
-pub(crate) fn is_exchange(op: &Collective, result: &Shape) -> bool {
+pub(crate) fn is_exchange(module: &Module, op: &Collective, result: &Shape) -> bool {
     let only_moves = matches!(
         op.kind,
         Kind::AllGather { dim: 0 } | Kind::AllToAll { dim: Some(0) } | Kind::Permute | Kind::Broadcast
     );
-    only_moves && op.global_ids && !op.groups.is_empty() && result.bytes() > 0
+    let is_large_sum = || {
+        let (Kind::AllReduce { reducer }, Ok(array)) = (op.kind, result.as_array()) else { return false };
+        let size = op.groups.iter().next().map_or(0, |group| group.len());
+        runtime_adds(&module[reducer], array.ty())
+            && size > 1
+            && op.groups.iter().all(|group| group.len() == size)
+            && array.elements().is_multiple_of(size)
+            && array.bytes().saturating_mul(size) > GATHERED_BYTES
+    };
+    op.global_ids && !op.groups.is_empty() && result.bytes() > 0 && (only_moves || is_large_sum())
+}
+
+fn runtime_adds(reducer: &Computation, ty: ElementType) -> bool {
+    use ElementType::*;
+    plain_binary(reducer) == Some(BinaryOp::Add)
+        && matches!(ty, Bf16 | F16 | F32 | F64 | C64 | C128 | S32 | U32 | S64 | U64)
 }
 
 /// Leaves collectives that are not in the start form and, unless they are ragged, have one operand.
@@ -76,7 +90,7 @@ pub(super) fn to_exchanges(site: &Site, op: &Collective) -> Rewrite {
         Ok(groups) => groups,
         Err(error) => return Some(Err(error)),
     };
-    if is_exchange(op, &site.instruction.shape) {
+    if is_exchange(site.module, op, &site.instruction.shape) {
         return None;
     }
     let size = groups.iter().map(Vec::len).max().unwrap_or(0);
@@ -178,18 +192,21 @@ impl Team<'_> {
     }
 
     fn all_reduce<'b>(&self, x: Value<'b>, reducer: ComputationId) -> Value<'b> {
-        let most = if self.size == 2 { GATHERED_PAIR_BYTES } else { GATHERED_BYTES };
         if self.groups.iter().any(|group| group.len() != self.size) {
             return self.uneven_all_reduce(x, reducer);
-        } else if self.size <= 1 || x.shape().bytes().saturating_mul(self.size) <= most {
+        } else if self.size <= 1 || x.shape().bytes().saturating_mul(self.size) <= GATHERED_BYTES {
             return self.fold(self.gather(x), reducer);
         }
         let count: usize = x.dims().iter().product();
         let high = (count.next_multiple_of(self.size) - count) as i64;
         let padded = flatten(x)
             .pad(x.builder().zeros(&Shape::scalar(x.ty())), &[PadDim { high, ..PadDim::default() }]);
-        let mine = self.fold(self.all_to_all(cut(padded, 0, self.size)), reducer);
-        flatten(self.gather(mine)).slice_dim(0, 0..count).reshape(&x.dims())
+        let total = if runtime_adds(&self.site.module[reducer], x.ty()) {
+            self.exchange(Kind::AllReduce { reducer }, padded, padded.shape())
+        } else {
+            flatten(self.gather(self.fold(self.all_to_all(cut(padded, 0, self.size)), reducer)))
+        };
+        total.slice_dim(0, 0..count).reshape(&x.dims())
     }
 
     /// Reduces among the groups of each size in turn, while the other devices keep to themselves.

@@ -7,6 +7,7 @@ mod instruments;
 mod names;
 mod pipelines;
 mod plugins;
+mod profile;
 
 use phlox_hlo::{Module, Snapshot};
 use phlox_shape::{Array, Literal};

@@ -152,6 +152,21 @@ fn any_type_size_and_number_of_devices() {
 }
 
 #[test]
+fn large_sums_are_added_in_the_groups_order() {
+    let mut random = Random(8);
+    for (ty, length) in [("f32", 11_003), ("bf16", 22_002), ("f16", 21_900), ("s64", 5500), ("c64", 5471)] {
+        let body = format!(
+            "x = T[{length}] parameter(0)  y = T[{length}] all-reduce(x), replica_groups={{{{4,0,2}},{{1,5,3}}}}, to_apply=add"
+        );
+        let module = module(6, 1, ty, &body);
+        let shape = module.entry().parameter_shapes()[0].as_array().unwrap().clone();
+        // These sums round, so their order shows.
+        let limit = if ty == "f16" { 10_000 } else { 1 << 28 };
+        both_ways(&module, &Vec::from_iter((0..6).map(|_| vec![random.whole(&shape, limit)])));
+    }
+}
+
+#[test]
 fn ragged_ranges_may_lie_anywhere() {
     let body = "x = T[5,2] parameter(0)  out = T[6,2] parameter(1)
         a = s8[6] parameter(2)  b = s8[6] parameter(3)  c = s8[6] parameter(4)
