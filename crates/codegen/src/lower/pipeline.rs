@@ -13,7 +13,7 @@ use std::rc::Rc;
 /// What one block of a pipeline should touch: about the first-level cache.
 const BLOCK_BYTES: usize = 48 << 10;
 /// A stage that takes fewer cycles than this is never split over threads.
-const UNSPLIT_CYCLES: f64 = 8000.0;
+const UNSPLIT_CYCLES: f64 = 3000.0;
 /// The most bytes that a stage prefetches in each of its cycles. With more it would only wait in another place.
 const PREFETCH_RATE: f64 = 8.0;
 pub(super) const CYCLES_PER_NS: f64 = 2.5;
