@@ -169,7 +169,7 @@ def memory(options: argparse.Namespace) -> Outcome:
 
 def conformance(options: argparse.Namespace) -> Outcome:
     """Starting a GPU's client takes seconds, so this is as much of a seeded sample as there is time for."""
-    plugin, deadline = Plugin(options.plugin), time.monotonic() + options.seconds
+    plugin = Plugin(options.plugin)
     if not (HERE / "judge.py").exists():
         raise Skipped("the bundle was built without the cases")
     judge = importlib.import_module("judge")
@@ -178,6 +178,7 @@ def conformance(options: argparse.Namespace) -> Outcome:
     # XLA's plugins cannot keep denormals.
     cases = [case for case, spec in specs.items() if not spec["denormals"]]
     random.Random(0).shuffle(cases)
+    deadline = time.monotonic() + options.seconds
     with tempfile.TemporaryDirectory() as folder:
         # The judge names the CPU, which a plugin's flags exclude.
         wrapper, flags = pathlib.Path(folder, "on-plugin"), " ".join(f"'{flag}'" for flag in plugin.flags())
