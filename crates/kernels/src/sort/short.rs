@@ -7,7 +7,7 @@ use crate::tasks::{Shared, chunks};
 use std::ops::Range;
 
 /// The longest row for which counting beats a sort of its own.
-pub(super) const LONGEST: usize = 16;
+pub(super) const LONGEST: usize = 8;
 /// The rows that are sorted together.
 pub(super) const ROWS: usize = 32;
 

@@ -88,7 +88,7 @@ fn key_sorts_are_stable() {
         let (outer, inner) = (random.pick(&[1, 1, 3]), random.pick(&[1, 1, 1, 2]));
         // Many short rows.
         let (outer, len) =
-            if round % 4 == 1 { (8 + random.below(300), 1 + random.below(17)) } else { (outer, len) };
+            if round % 4 == 1 { (8 + random.below(300), 1 + random.below(9)) } else { (outer, len) };
         let key_count = random.pick(&[1, 1, 1, 2, 3]);
         let mut operands: Vec<_> = (0..key_count).map(|_| random.pick(&KEYS)).collect();
         operands.extend((0..random.pick(&[0, 0, 1, 2])).map(|_| random.pick(&[S32, U8, F16, F64, C128])));
