@@ -265,12 +265,34 @@ pub struct Library {
     pub call: Call,
     /// Its inputs and outputs.
     pub buffers: Vec<BufferId>,
+    /// What moves the start of its inputs.
+    pub starts: Vec<Start<BufferId>>,
     /// Its shared scratch, if it needs any.
     pub scratch: Option<BufferId>,
     /// Runs on finished parts of the output, each row being this many of the output's elements.
     pub epilogue: Option<(Pipeline, usize)>,
     /// A sort's comparator. It takes `buffers`, and two flat element numbers as its range, and gives 1 for less.
     pub comparator: Option<KernelId>,
+}
+
+/// One start of a `dynamic-slice` that a library call reads through.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Start<T> {
+    /// The input's place among the call's buffers.
+    pub input: usize,
+    /// An `s32` or an `s64`.
+    pub scalar: T,
+    /// It is clamped between 0 and this.
+    pub most: usize,
+    /// The bytes that each unit of it moves the input by.
+    pub step: usize,
+}
+
+impl<T> Start<T> {
+    /// The same with its scalar named in another way.
+    pub fn of<U>(&self, scalar: U) -> Start<U> {
+        Start { input: self.input, scalar, most: self.most, step: self.step }
+    }
 }
 
 /// An op that is neither generated nor in the kernel library.

@@ -211,15 +211,15 @@ impl Run<'_> {
         unsafe { self.loaded.code.kernel(kernel)(&context, buffers.as_ptr(), start as i64, end as i64) }
     }
 
-    /// The value of a `pred` or `s32` scalar.
-    fn scalar(&self, id: BufferId) -> i32 {
+    /// The value of a `pred`, `s32` or `s64` scalar.
+    fn scalar(&self, id: BufferId) -> i64 {
         let address = self.address(id);
         // SAFETY: the buffer has this size, and the step that wrote it has finished.
         unsafe {
-            if self.buffers[id as usize].bytes == 1 {
-                address.read().into()
-            } else {
-                address.cast::<i32>().read_unaligned()
+            match self.buffers[id as usize].bytes {
+                1 => address.read().into(),
+                4 => address.cast::<i32>().read_unaligned().into(),
+                _ => address.cast::<i64>().read_unaligned(),
             }
         }
     }
@@ -349,9 +349,14 @@ impl Run<'_> {
                 .is_some_and(|kernel| self.call(kernel, &self.addresses(&library.buffers), (i, j), &[]) != 0)
         };
         env.comparator = library.comparator.map(|_| &less as _);
+        let mut buffers = self.addresses(&library.buffers);
+        for start in &library.starts {
+            let moved = self.scalar(start.scalar).clamp(0, start.most as i64) as usize * start.step;
+            buffers[start.input] = buffers[start.input].wrapping_add(moved);
+        }
         // SAFETY: the compiler sized the buffers for this call and kept its outputs apart; loading checked the
         // shared scratch, and `threads` supplies the rest.
-        unsafe { plan.run(&self.addresses(&library.buffers), &env) }
+        unsafe { plan.run(&buffers, &env) }
     }
 
     fn copy(&self, step: &Step, from: BufferId, to: BufferId) {

@@ -360,7 +360,7 @@ impl Sweep<'_> {
         match &group.kind {
             Kind::Opaque => stored.extend(&instruction.operands),
             Kind::Library(library) => {
-                stored.extend(&library.inputs);
+                stored.extend(library.inputs.iter().chain(library.starts.iter().map(|start| &start.scalar)));
                 group.members.extend(&library.absorbed);
             }
             Kind::Stage(form) => {

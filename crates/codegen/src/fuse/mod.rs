@@ -16,6 +16,7 @@ pub(crate) use access::{is_free, own_cost};
 use crate::emit::{Form, Stage};
 use crate::nest::{Nest, Planner};
 use crate::{Options, prepare};
+use phlox_executor::program::Start;
 use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Module, Op};
 use phlox_kernels::{Call, Isa};
 use phlox_shape::{ArrayShape, Error, Result, Shape};
@@ -82,6 +83,7 @@ pub(crate) struct Recipe {
 pub(crate) struct LibraryUse {
     pub call: Call,
     pub slots: Vec<Slot>,
+    pub starts: Vec<Start<Slot>>,
     pub comparator: Option<ComputationId>,
     pub cost_ns: u64,
     /// The size of its first result.

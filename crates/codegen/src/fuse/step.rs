@@ -142,8 +142,16 @@ impl<'a> Steps<'a> {
                     if let Call::Sort(sort) = &call {
                         sort.unwanted.iter().for_each(|i| slots.insert(library.inputs.len() + i, slots[0]));
                     }
-                    recipe.library =
-                        Some(LibraryUse { call, slots, comparator, cost_ns: plan.cost_ns(), elements });
+                    let starts = library.starts.iter().map(|start| Ok(start.of(slot(start.scalar)?)));
+                    let starts = starts.collect::<Result<_>>()?;
+                    recipe.library = Some(LibraryUse {
+                        call,
+                        slots,
+                        starts,
+                        comparator,
+                        cost_ns: plan.cost_ns(),
+                        elements,
+                    });
                 }
                 &Kind::Stage(form) => {
                     let (body, inputs) = extract(

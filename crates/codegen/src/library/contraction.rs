@@ -2,6 +2,7 @@
 
 use super::Library;
 use crate::{array, view::View};
+use phlox_executor::program::Start;
 use phlox_hlo::{Computation, Convolution, InstrId, Op};
 use phlox_kernels::{Call, Conv, ConvDim, Dim, Gemm, GemmAxis, GemmTypes, RaggedDot, RaggedMode};
 use phlox_shape::{ArrayShape, ElementType};
@@ -12,6 +13,7 @@ const CHAIN: usize = 6;
 /// The array that `id` is a view of, the view, and the ops between. `accepts` says which types will do.
 fn source(
     computation: &Computation,
+    users: &[Vec<InstrId>],
     id: InstrId,
     accepts: impl Fn(ElementType) -> bool,
 ) -> (InstrId, View, Vec<InstrId>) {
@@ -23,7 +25,18 @@ fn source(
         let widens = made.op == Op::Convert
             && array(&made.shape).ty() == ElementType::F32
             && shape(from).ty().bits() < 32;
-        if !(widens && accepts(shape(from).ty())
+        // Reading it late would keep an array from being updated in place.
+        let updates = |&user: &InstrId| {
+            matches!(computation[user].op, Op::DynamicUpdateSlice | Op::Scatter(_) | Op::While { .. })
+        };
+        let moves = matches!(made.op, Op::DynamicSlice { .. })
+            && matches!(
+                shape(made.operands[made.operands.len() - 1]).ty(),
+                ElementType::S32 | ElementType::S64
+            )
+            && !users[from.index()].iter().any(updates);
+        if !(moves
+            || widens && accepts(shape(from).ty())
             || matches!(made.op, Op::Reshape | Op::Transpose { .. } | Op::Slice(_)))
         {
             break;
@@ -31,6 +44,7 @@ fn source(
         let view = chain.iter().rev().try_fold(View::dense(shape(from)), |view, &step| {
             match &computation[step].op {
                 Op::Convert => Some(view),
+                Op::DynamicSlice { sizes } => Some(View { dims: sizes.clone(), ..view }),
                 op => view.then(op, shape(step).dims()),
             }
         });
@@ -40,17 +54,40 @@ fn source(
         }) {
             best = (from, view, chain.clone());
         }
+        if moves {
+            break;
+        }
         chain.push(from);
     }
     best
 }
 
+/// The starts of the `dynamic-slice` that a chain of ops ends in, if it does, for input number `input`.
+fn starts(computation: &Computation, chain: &[InstrId], input: usize) -> Vec<Start<InstrId>> {
+    let Some(slice) = chain.last().map(|&id| &computation[id]) else { return Vec::new() };
+    let Op::DynamicSlice { sizes } = &slice.op else { return Vec::new() };
+    let whole = array(&computation[slice.operands[0]].shape);
+    let start = |(dim, &scalar): (usize, &InstrId)| Start {
+        input,
+        scalar,
+        most: whole.dims()[dim] - sizes[dim],
+        step: whole.strides()[dim] * whole.ty().bytes(),
+    };
+    slice.operands[1..].iter().enumerate().map(start).collect()
+}
+
 /// The dot `id`, with its result transposed by `permutation`.
-pub(super) fn dot(computation: &Computation, id: InstrId, permutation: Option<&[usize]>) -> Option<Library> {
+pub(super) fn dot(
+    computation: &Computation,
+    users: &[Vec<InstrId>],
+    id: InstrId,
+    permutation: Option<&[usize]>,
+) -> Option<Library> {
     let (instruction, ty) = (&computation[id], |id: InstrId| array(&computation[id].shape).ty());
     let (Op::Dot(dot), &[lhs, rhs]) = (&instruction.op, &instruction.operands[..]) else { return None };
-    let (lhs, a, mut absorbed) = source(computation, lhs, |a| Gemm::supports(a, ty(rhs), ty(id)));
-    let (rhs, b, more) = source(computation, rhs, |b| Gemm::supports(ty(lhs), b, ty(id)));
+    let (lhs, a, mut absorbed) = source(computation, users, lhs, |a| Gemm::supports(a, ty(rhs), ty(id)));
+    let (rhs, b, more) = source(computation, users, rhs, |b| Gemm::supports(ty(lhs), b, ty(id)));
+    let starts = [starts(computation, &absorbed, 0), starts(computation, &more, 1)].concat();
     absorbed.extend(more.into_iter().chain(permutation.map(|_| id)));
 
     let dims = array(&instruction.shape).dims();
@@ -86,7 +123,7 @@ pub(super) fn dot(computation: &Computation, id: InstrId, permutation: Option<&[
         a_offset: a.offset as usize,
         b_offset: b.offset as usize,
     };
-    Some(Library { call: Call::Gemm(gemm), inputs: vec![lhs, rhs], absorbed, comparator: None })
+    Some(Library { call: Call::Gemm(gemm), inputs: vec![lhs, rhs], starts, absorbed, comparator: None })
 }
 
 pub(super) fn convolution(

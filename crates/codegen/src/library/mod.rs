@@ -4,6 +4,7 @@ mod contraction;
 mod sort;
 
 use crate::{array, prepare};
+use phlox_executor::program::Start;
 use phlox_hlo::{Computation, ComputationId, Direction, FftKind, InstrId, Module, Op, Transpose};
 use phlox_kernels::{self as kernels, Call};
 use phlox_shape::ArrayShape;
@@ -14,6 +15,8 @@ pub(crate) struct Library {
     pub call: Call,
     /// The arrays that it reads.
     pub inputs: Vec<InstrId>,
+    /// The scalars that move the start of an input.
+    pub starts: Vec<Start<InstrId>>,
     /// The instructions between those and the result, whose work it does too.
     pub absorbed: Vec<InstrId>,
     /// A sort's comparator, if it was not recognised.
@@ -37,14 +40,14 @@ pub(crate) fn recognise(
     let last = |shape: &ArrayShape, back: usize| shape.dims()[shape.rank() - back];
 
     let call = match &instruction.op {
-        Op::Dot(_) => return contraction::dot(computation, id, None),
+        Op::Dot(_) => return contraction::dot(computation, users, id, None),
         Op::Transpose { permutation } => {
             let source = instruction.operands[0];
             let private = users[source.index()] == [id]
                 && source != computation.root()
                 && computation[source].control.is_empty();
             if let Some(product) =
-                private.then(|| contraction::dot(computation, source, Some(permutation))).flatten()
+                private.then(|| contraction::dot(computation, users, source, Some(permutation))).flatten()
             {
                 return Some(product);
             }
@@ -72,6 +75,7 @@ pub(crate) fn recognise(
             return Some(Library {
                 call,
                 inputs: vec![instruction.operands[0]],
+                starts: Vec::new(),
                 absorbed: vec![instruction.operands[1]],
                 comparator: None,
             });
@@ -142,5 +146,11 @@ pub(crate) fn recognise(
         }
         _ => return None,
     };
-    Some(Library { call, inputs: instruction.operands.to_vec(), absorbed: Vec::new(), comparator: None })
+    Some(Library {
+        call,
+        inputs: instruction.operands.to_vec(),
+        starts: Vec::new(),
+        absorbed: Vec::new(),
+        comparator: None,
+    })
 }

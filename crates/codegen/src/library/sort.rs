@@ -37,7 +37,7 @@ pub(super) fn call(
             spec.counting.push(i);
         }
     }
-    Library { call: Call::Sort(spec), inputs, absorbed, comparator }
+    Library { call: Call::Sort(spec), inputs, starts: Vec::new(), absorbed, comparator }
 }
 
 fn mirrored(direction: Direction) -> Direction {

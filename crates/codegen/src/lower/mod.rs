@@ -282,6 +282,11 @@ impl<'a> Lowering<'a> {
         let call = program::Library {
             call: library.call.clone(),
             buffers,
+            starts: library
+                .starts
+                .iter()
+                .filter_map(|start| Some(start.of(pipeline::buffer(start.scalar, &operands, &results)?)))
+                .collect(),
             scratch: scratch.map(number),
             epilogue,
             comparator: comparator.transpose()?,

@@ -4,12 +4,14 @@ use super::graph::Graph;
 use super::link::{self, Link, Reach};
 use super::loops::Labels;
 use super::region::{Item, Parts, Region, Role};
+use super::skip::{self, Scores};
 use super::{Part, Port};
 use crate::{array, emit, prepare};
 use phlox_hlo::{
     Alias, BinaryOp, Computation, ComputationId, InstrId, Instruction, Module, Op, ParameterPath, SliceDim,
+    UnaryOp,
 };
-use phlox_shape::{Array, ArrayShape, Error, Result, Shape};
+use phlox_shape::{Array, ArrayShape, ElementType, Error, Result, Scalar, Shape};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -79,6 +81,11 @@ struct Draft<'a> {
     /// For each item, the instruction of each part. A whole item has one once it is needed.
     made: Vec<Vec<InstrId>>,
     imported: FxHashMap<ComputationId, ComputationId>,
+    /// The new total of each carried instruction.
+    totals: FxHashMap<InstrId, InstrId>,
+    /// For each growing maximum, what the earlier tiles' sums are multiplied by.
+    scales: FxHashMap<InstrId, InstrId>,
+    scores: Option<Scores>,
 }
 
 impl Cutter<'_> {
@@ -91,6 +98,9 @@ impl Cutter<'_> {
             body: Computation::new("tile"),
             made: vec![Vec::new(); items.len()],
             imported: FxHashMap::default(),
+            totals: FxHashMap::default(),
+            scales: FxHashMap::default(),
+            scores: None,
         };
         for (place, item) in items.iter().enumerate() {
             let whole = (item.size == 0).then_some(0..0);
@@ -103,15 +113,20 @@ impl Cutter<'_> {
             let share = self.region.share(item, self.length, number);
             let (root, part) = match item.dim() {
                 Some(dim) => (draft.fetch(place, &share), self.part(item, dim, share)),
-                None => (draft.carry(item, draft.made[place][0], output)?, Part::Carried),
+                None => (draft.totals[&item.id], Part::Carried),
             };
             roots.push(root);
             draft.tile.results.push(Port { array: output, part });
         }
-        let Draft { mut tile, mut body, .. } = draft;
+        let Draft { mut tile, mut body, scores, .. } = draft;
         let shape = Shape::tuple(roots.iter().map(|&id| body[id].shape.clone()));
         body.push(Instruction::new(Op::Tuple, &roots, shape));
         tile.module.push(body);
+        if let ([only], Some(scores)) = (&self.region.running[..], scores)
+            && roots.len() == only.sinks.len() + 1
+        {
+            skip::guard(&mut tile.module, scores)?;
+        }
         Ok(tile)
     }
 
@@ -176,7 +191,9 @@ impl Draft<'_> {
         match (&instruction.op, item.link()) {
             (Op::Tuple | Op::While { .. }, _) => instruction.shape = passed_shape(&self.body, &instruction),
             (_, Some(Link { result: None, .. })) => {
-                return Ok(Sum::of(graph, item.id)?.push_partial(&mut self.body, instruction));
+                let sum = Sum::of(graph, item.id)?;
+                let partial = sum.push_partial(&mut self.body, instruction);
+                return self.carry(item, &sum, partial);
             }
             (_, Some(link)) => {
                 let first = reads.first().filter(|_| link.reach != Reach::Joined);
@@ -188,21 +205,49 @@ impl Draft<'_> {
         Ok(self.body.push(instruction))
     }
 
-    /// Adds a partial result to its stretch's total.
-    fn carry(&mut self, item: &Item, partial: InstrId, output: usize) -> Result<InstrId> {
+    fn apply(&mut self, op: Op, operands: &[InstrId]) -> InstrId {
+        let Instruction { shape, info, .. } = self.body[operands[0]].clone();
+        self.body.push(Instruction::with_info(op, operands, shape, info))
+    }
+
+    /// Adds a partial result to its stretch's total, and gives what the rest of the tile sees of it.
+    fn carry(&mut self, item: &Item, sum: &Sum, partial: InstrId) -> Result<InstrId> {
         let (Cutter { graph, region, inputs, .. }, number) = (self.cutter, self.tile.parameters.len());
-        let (sum, like) = (Sum::of(graph, item.id)?, &graph[item.id]);
-        let array =
-            inputs.len() + region.results().take(output).filter(|(_, item)| item.is_carried()).count();
-        let total = self.parameter(Port { array, part: Part::Carried }, sum.shape.clone().into(), like);
+        let earlier = || region.results().take_while(|(_, other)| other.id != item.id);
+        let array = inputs.len() + earlier().filter(|(_, item)| item.is_carried()).count();
+        let port = Port { array, part: Part::Carried };
+        let mut before = self.parameter(port, sum.shape.clone().into(), &graph[item.id]);
         let parameter = ParameterPath { number, path: Vec::new() };
-        self.tile.module.aliases.push(Alias { output: vec![output], parameter, must: false });
-        Ok(self.body.push(Instruction::with_info(
-            Op::Binary(sum.op),
-            &[total, partial],
-            sum.shape,
-            like.info.clone(),
-        )))
+        self.tile.module.aliases.push(Alias { output: vec![earlier().count()], parameter, must: false });
+        if let Some((running, sink)) = region.sink(item.id) {
+            let scale = sink.spread(&mut self.body, self.scales[&running.softmax.max], &sum.shape);
+            before = self.apply(Op::Binary(BinaryOp::Multiply), &[before, scale]);
+            let factor = matches!(graph[item.id].op, Op::Dot(_))
+                .then(|| self.body[partial].operands[1 - sink.operand]);
+            self.scores.iter_mut().for_each(|scores| scores.factors.extend(factor));
+        }
+        let total = self.apply(Op::Binary(sum.op), &[before, partial]);
+        self.totals.insert(item.id, total);
+        if !region.is_running_max(item.id) {
+            return Ok(total);
+        }
+        // While every score has been minus infinity, the terms must be zero.
+        let (ty, lowest) =
+            (sum.shape.ty(), if sum.shape.ty() == ElementType::F32 { f32::MIN.into() } else { f64::MIN });
+        let lowest = Array::from_fn(ty, &[], |_| Scalar::Float(lowest).to_bits(ty))?;
+        let lowest = self.body.push(Instruction::new(Op::Constant(lowest.into()), &[], Shape::scalar(ty)));
+        let lowest = self.body.push(Instruction::new(
+            Op::Broadcast { dims: Vec::new() },
+            &[lowest],
+            sum.shape.clone(),
+        ));
+        let finite = self.apply(Op::Binary(BinaryOp::Maximum), &[total, lowest]);
+        let fall = self.apply(Op::Binary(BinaryOp::Subtract), &[before, finite]);
+        let scale = self.apply(Op::Unary(UnaryOp::Exp), &[fall]);
+        self.scales.insert(item.id, scale);
+        self.scores =
+            Some(Scores { scores: self.body[partial].operands[0], before, lowest, factors: Vec::new() });
+        Ok(finite)
     }
 
     /// Copies a computation into the tile's module, cut as the labels say for a tile of this length.

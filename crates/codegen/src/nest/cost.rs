@@ -13,6 +13,10 @@ pub(super) const MEMORY_NS: f64 = 1.0;
 /// The share of its work that a nest must save, since these estimates are rough.
 const MARGIN: f64 = 0.02;
 const MOST_STRETCHES: usize = 64;
+/// The most tiles that add to one total, which would otherwise lose digits.
+pub(super) const LONGEST_STRETCH: usize = 256;
+/// The share of one tile's time that threads lose by ending unevenly.
+const TAIL: f64 = 0.1;
 /// With halos, every tile is looked at.
 const MOST_HALO_TILES: usize = 512;
 
@@ -51,6 +55,8 @@ pub(super) struct Estimate {
     pub gain: f64,
     /// Whether tiles repeat next to no work, as those of a batch do.
     pub is_free: bool,
+    /// Whether each tile must wait for the one before.
+    pub is_ordered: bool,
     /// The bytes that are no longer stored.
     pub absorbed: f64,
 }
@@ -95,6 +101,7 @@ impl Model<'_> {
     fn estimate(&self, length: usize) -> Option<Estimate> {
         let (Self { graph, region, machine, .. }, count) = (self, self.region.tiles(length));
         (count > 1 && (count <= MOST_HALO_TILES || !region.has_halos())).then_some(())?;
+        (count <= LONGEST_STRETCH || region.running.is_empty()).then_some(())?;
         let (parts, tiles) =
             (region.parts(graph, length, (count - 1) / 2)?, region.size() as f64 / length as f64);
         let share = |(item, parts): (&Item, &smallvec::SmallVec<[_; 1]>)| match item.size {
@@ -135,10 +142,9 @@ impl Model<'_> {
         fixed += tiles * copied * (0.02 + 2.0 * touch);
         // A last tile of another length is more to compile.
         fixed += if region.size().is_multiple_of(length) { 0.0 } else { 200.0 * machine.step_ns as f64 };
-        fixed += stretches(machine, count, carried as usize) as f64
-            * carried
-            * 3.0
-            * touch_ns(machine, machine.l3 as f64);
+        let stretches =
+            if region.running.is_empty() { stretches(machine, count, carried as usize) } else { 1 };
+        fixed += stretches as f64 * carried * 3.0 * touch_ns(machine, machine.l3 as f64);
         let whole = vec![1.0; shares.len()];
         let saved = self.storage_ns(&whole, 1.0, 0.0) - self.storage_ns(&shares, tiles, besides);
         let members =
@@ -146,8 +152,9 @@ impl Model<'_> {
         let work: f64 = self.work.iter().sum();
         Some(Estimate {
             length,
-            gain: saved - repeated - fixed - MARGIN * work,
+            gain: saved - repeated - fixed - (MARGIN + TAIL / tiles) * work,
             is_free: repeated < 0.01 * work && carried < machine.l1 as f64,
+            is_ordered: !region.running.is_empty(),
             absorbed: members.map(|(item, _)| self.bytes(item)).sum(),
         })
     }

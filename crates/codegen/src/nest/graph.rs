@@ -1,6 +1,7 @@
 //! A computation, with what the planner asks about each instruction.
 
 use super::link::{Link, links};
+use super::softmax::{Sink, Softmax};
 use crate::fuse::{Home, is_free, own_cost};
 use crate::{array, prepare};
 use phlox_hlo::{Computation, InstrId, Instruction, Module, Op};
@@ -10,6 +11,13 @@ use std::cell::OnceCell;
 const OPS_PER_NS: f64 = 25.0;
 const PRODUCT_BYTES_PER_NS: f64 = 100.0;
 
+/// A softmax whose maximum can grow from tile to tile, with the sums that must then be rescaled.
+#[derive(Clone, Debug)]
+pub(super) struct Running {
+    pub softmax: Softmax,
+    pub sinks: Vec<Sink>,
+}
+
 pub(super) struct Graph<'a> {
     pub module: &'a Module,
     pub computation: &'a Computation,
@@ -18,6 +26,7 @@ pub(super) struct Graph<'a> {
     /// Whether each array is a few simple ops away from much smaller ones, as a mask is.
     cheap: Vec<bool>,
     links: Vec<OnceCell<Vec<Link>>>,
+    running: OnceCell<Vec<Running>>,
 }
 
 impl std::ops::Index<InstrId> for Graph<'_> {
@@ -42,11 +51,28 @@ impl<'a> Graph<'a> {
             );
         }
         let links = vec![OnceCell::new(); computation.len()];
-        Self { module, computation, users: computation.users(), homes, cheap, links }
+        Self {
+            module,
+            computation,
+            users: computation.users(),
+            homes,
+            cheap,
+            links,
+            running: OnceCell::new(),
+        }
     }
 
     pub fn links(&self, id: InstrId) -> &[Link] {
         self.links[id.index()].get_or_init(|| links(self.module, self.computation, &self[id]))
+    }
+
+    /// Each softmax that can run so.
+    pub fn running(&self) -> &[Running] {
+        let running = |id| {
+            let softmax = Softmax::of(self, id)?;
+            Some(Running { sinks: softmax.sinks(self)?, softmax })
+        };
+        self.running.get_or_init(|| self.computation.ids().filter_map(running).collect())
     }
 
     /// The link that gives one dimension of an instruction's result.

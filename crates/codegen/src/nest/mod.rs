@@ -15,6 +15,8 @@ mod plan;
 mod print;
 mod recompute;
 mod region;
+mod skip;
+mod softmax;
 mod splice;
 mod spread;
 

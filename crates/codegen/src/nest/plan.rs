@@ -6,7 +6,7 @@ use super::graph::Graph;
 use super::loops::{self, Labels};
 use super::region::{Parts, Region, Role};
 use super::splice::{self, Rebuilt};
-use super::{Body, Nest, Span, recompute, spread};
+use super::{Body, Nest, Span, recompute, softmax, spread};
 use crate::fuse::{self, Fused, Home, Structure};
 use crate::{Options, array};
 use phlox_hlo::{Alias, Computation, ComputationId, InstrId, Module, Op};
@@ -16,9 +16,8 @@ use std::rc::Rc;
 
 /// The most different bodies in one nest: the first tile's, the last one's, and those between.
 const MOST_SPANS: usize = 4;
-const MOST_LEVELS: usize = 3;
-/// The most tiles that add to one total, which would otherwise lose digits.
-const LONGEST_STRETCH: usize = 256;
+const MOST_LEVELS: usize = 4;
+const ENOUGH_TILES: usize = 16;
 
 /// What lasts through the compilation of a module and of its tiles.
 pub(crate) struct Planner<'a> {
@@ -26,6 +25,8 @@ pub(crate) struct Planner<'a> {
     /// Layers of a model often have equal tiles.
     bodies: FxHashMap<(Vec<Structure>, Vec<Alias>), Rc<Body>>,
     level: usize,
+    /// How many tiles the enclosing nests make.
+    tiles: usize,
     decisions: usize,
 }
 
@@ -82,7 +83,7 @@ fn spans(graph: &Graph, region: &Region, length: usize) -> Option<Vec<(usize, Pa
 
 impl<'a> Planner<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, bodies: FxHashMap::default(), level: 0, decisions: 0 }
+        Self { options, bodies: FxHashMap::default(), level: 0, tiles: 1, decisions: 0 }
     }
 
     pub fn plan(&mut self, module: &mut Module) -> Result<Nests> {
@@ -114,6 +115,10 @@ impl<'a> Planner<'a> {
         let mut seeds = self.seeds(&module[id]);
         if seeds.is_empty() {
             return Ok(());
+        }
+        let nowhere = vec![Home::Nowhere; module[id].len()];
+        if let Some(computation) = softmax::divide_last(&Graph::new(module, &module[id], &nowhere), &seeds) {
+            (seeds, module[id]) = (self.seeds(&computation), computation);
         }
         let (mut homes, l3) = (fuse::homes(module, id)?, self.options.machine.l3);
         seeds.retain(|&seed| module[id][seed].shape.bytes() > l3);
@@ -208,19 +213,28 @@ impl<'a> Planner<'a> {
         // An axis that costs nothing to cut goes outermost, even if its tiles are still large: they are cut again.
         let best =
             found.iter().map(|found| found.0).max_by(|a, b| a.gain.total_cmp(&b.gain)).ok_or(Some(why))?;
-        let rank = |x: &Estimate| (x.is_free && x.absorbed >= 0.9 * best.absorbed, x.gain as u64);
+        let rank = |x: &Estimate| {
+            let is_thorough = x.absorbed >= 0.9 * best.absorbed;
+            // Threads can share the outermost loop only if it is parallel.
+            (
+                is_thorough && x.is_free,
+                is_thorough && (!x.is_ordered || self.tiles >= ENOUGH_TILES),
+                x.gain as u64,
+            )
+        };
         found.into_iter().rev().max_by_key(|found| rank(&found.0)).map(|found| found.1).ok_or(None)
     }
 
-    fn body(&mut self, module: Module) -> Result<Rc<Body>> {
+    fn body(&mut self, module: Module, tiles: usize) -> Result<Rc<Body>> {
         let key = (module.ids().map(|id| fuse::structure(&module[id])).collect(), module.aliases.clone());
         if let Some(body) = self.bodies.get(&key) {
             return Ok(body.clone());
         }
-        self.level += 1;
+        let outer = (self.level, self.tiles);
+        (self.level, self.tiles) = (outer.0 + 1, outer.1.saturating_mul(tiles));
         let fused = phlox_passes::optimize(&module, &self.options.passes)
             .and_then(|module| Fused::plan(module, self));
-        self.level -= 1;
+        (self.level, self.tiles) = outer;
         let fused = fused?;
         let body = Rc::new(Body { plan: phlox_buffers::assign(fused.module())?, fused });
         self.bodies.insert(key, body.clone());
@@ -243,7 +257,7 @@ impl<'a> Planner<'a> {
                 (cutter.tile(*first, parts)?, choice.spans.get(number + 1).map_or(tiles, |next| next.0));
             spans.push(Span {
                 tiles: end - first,
-                body: self.body(tile.module)?,
+                body: self.body(tile.module, tiles)?,
                 parameters: tile.parameters,
                 results: tile.results,
             });
@@ -257,10 +271,10 @@ impl<'a> Planner<'a> {
         let bytes = spans.iter().map(|span| span.bytes(&operands, &results)).max().unwrap_or(0);
         let total: usize =
             carried.iter().map(|&id| Ok(Sum::of(graph, id)?.shape.bytes())).sum::<Result<_>>()?;
-        let wanted = cost::stretches(&machine, tiles, total);
+        let wanted = if region.running.is_empty() { cost::stretches(&machine, tiles, total) } else { 1 };
         // Each thread would need that much memory.
         let is_sequential = wanted < 2 || bytes > machine.l3 / 2 && labels.is_none();
-        let stretches = if is_sequential { 1 } else { wanted }.max(tiles.div_ceil(LONGEST_STRETCH));
+        let stretches = if is_sequential { 1 } else { wanted }.max(tiles.div_ceil(cost::LONGEST_STRETCH));
 
         let (meaning, body) = (
             splice::meaning(graph, region, &inputs, stretches)?,

@@ -1,7 +1,8 @@
 //! The instructions of one nest, and the parts of each that a tile computes.
 
-use super::graph::Graph;
+use super::graph::{Graph, Running};
 use super::link::{Link, Reach};
+use super::softmax::Sink;
 use crate::array;
 use crate::emit::gcd;
 use crate::fuse::Home;
@@ -65,6 +66,8 @@ pub(super) struct Region {
     pub seed: usize,
     /// Every tile's length is a multiple of this.
     pub grain: usize,
+    /// The softmaxes whose maximum grows from tile to tile. With any, the tiles run in order.
+    pub running: Vec<Running>,
 }
 
 /// For each item, the parts of its axis that one tile needs, in order and apart.
@@ -130,8 +133,18 @@ impl Region {
             collector.items[number].is_result = results.contains(&id);
             collector.numbers.insert((id, None), number);
         }
+        let is_running = |Running { softmax, .. }: &&Running| {
+            members.contains_key(&softmax.shifted)
+                && members.get(&softmax.max).is_some_and(|link| link.result.is_none())
+        };
+        let running = Vec::from_iter(graph.running().iter().filter(is_running).cloned());
+        // Outside the nest, a maximum is the final one.
+        let is_given = |item: &Item| {
+            matches!(item.role, Role::Input(_)) && running.iter().any(|x| x.softmax.views.contains(&item.id))
+        };
+        (!collector.items.iter().any(is_given)).then_some(())?;
         let mut region =
-            Self { seed: *collector.numbers.get(&(seed, None))?, items: collector.items, grain: 1 };
+            Self { seed: *collector.numbers.get(&(seed, None))?, items: collector.items, grain: 1, running };
         region.set_paces()?;
         // The last tile takes what is left of each result, which must not be much more than a tile.
         let length = |item: &Item| item.size as f64 / item.pace as f64;
@@ -185,6 +198,17 @@ impl Region {
 
     pub fn tiled_inputs(&self) -> impl Iterator<Item = (InstrId, usize)> {
         self.items.iter().filter(|item| item.link().is_none()).filter_map(|item| Some((item.id, item.dim()?)))
+    }
+
+    /// The softmax that an instruction is a sum of, and its place among those sums.
+    pub fn sink(&self, id: InstrId) -> Option<(&Running, &Sink)> {
+        self.running
+            .iter()
+            .find_map(|running| Some((running, running.sinks.iter().find(|sink| sink.id == id)?)))
+    }
+
+    pub fn is_running_max(&self, id: InstrId) -> bool {
+        self.running.iter().any(|running| running.softmax.max == id)
     }
 
     pub fn size(&self) -> usize {

@@ -6,7 +6,7 @@ use super::region::{Region, Role};
 use crate::array;
 use crate::fuse::Home;
 use phlox_hlo::{
-    Computation, ComputationId, Fusion, FusionKind, InstrId, Instruction, Op, Overwrite, PadDim,
+    BinaryOp, Computation, ComputationId, Fusion, FusionKind, InstrId, Instruction, Op, Overwrite, PadDim,
 };
 use phlox_shape::{ArrayShape, Result, Shape};
 use rustc_hash::FxHashMap;
@@ -70,6 +70,7 @@ pub(super) fn meaning(
             let sum = Sum::of(graph, item.id)?;
             let (partial, shape) = (sum.push_partial(&mut body, instruction), totals(&sum, stretches));
             let first = body.push(Instruction::new(Op::Reshape, &[partial], totals(&sum, 1)));
+            map.insert(item.id, partial);
             let mut padding = vec![PadDim::default(); shape.rank()];
             padding[0].high = stretches as i64 - 1;
             let identity = sum.push_identity(&mut body);
@@ -177,6 +178,18 @@ fn push_nest(new: &mut Rebuilt, step: &Step, added: &mut Vec<Computation>) -> Re
                 }
             };
             id = new.push(finish, Home::Memory);
+            if let Some((running, sink)) = region.sink(item.id) {
+                // Where every score is minus infinity, the terms are NaN and the tiles' were zero.
+                let max = new.find(running.softmax.max);
+                let nothing =
+                    like(Op::Binary(BinaryOp::Subtract), &[max, max], new.computation[max].shape.clone());
+                let nothing = new.push(nothing, Home::Nowhere);
+                let nothing = sink.spread(&mut new.computation, nothing, &sum.shape);
+                id = new.push(
+                    like(Op::Binary(BinaryOp::Add), &[id, nothing], sum.shape.clone().into()),
+                    Home::Nowhere,
+                );
+            }
             if sum.shape != *array(&old.shape) {
                 id = new.push(like(Op::Convert, &[id], old.shape.clone()), Home::Memory);
             }

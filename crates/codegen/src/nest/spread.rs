@@ -1,6 +1,6 @@
 //! Follows one axis through a computation, and picks the instructions that should share a loop over it.
 
-use super::graph::Graph;
+use super::graph::{Graph, Running};
 use super::link::Link;
 use super::region::{Members, Region};
 use crate::fuse::Home;
@@ -67,6 +67,9 @@ impl<'a> Spread<'a> {
             match self.state(operand) {
                 State::Before => {}
                 State::Cut(&Link { result: Some(dim), .. }) => places.push((number, dim)),
+                // The maximum so far will do for a softmax's terms.
+                State::Cut(_)
+                    if self.graph.running().iter().any(|running| running.softmax.views[0] == id) => {}
                 _ => return State::After,
             }
         }
@@ -112,6 +115,13 @@ impl<'a> Spread<'a> {
                 continue;
             }
             pending.extend(&self.graph[id].operands);
+            if let Some(Running { softmax, sinks }) = self.running(id) {
+                let all = sinks.iter().map(|sink| sink.id).chain([softmax.max]);
+                all.clone()
+                    .all(|id| matches!(self.state(id), State::Cut(Link { result: None, .. })))
+                    .then_some(())?;
+                pending.extend(all);
+            }
             if self.graph[id].shape.is_tuple() {
                 pending.extend(&self.graph.users[id.index()]);
             } else if self.is_worth_absorbing(id, least) {
@@ -119,6 +129,12 @@ impl<'a> Spread<'a> {
             }
         }
         Some(members)
+    }
+
+    /// The softmax for which `id` subtracts a maximum that is still growing, if it does.
+    fn running(&self, id: InstrId) -> Option<&'a Running> {
+        let running = self.graph.running().iter().find(|running| running.softmax.shifted == id)?;
+        matches!(self.state(running.softmax.max), State::Cut(Link { result: None, .. })).then_some(running)
     }
 
     fn is_worth_absorbing(&self, id: InstrId, least: usize) -> bool {

@@ -11,6 +11,7 @@ mod huge;
 mod layers;
 mod linalg;
 mod long_sums;
+mod nests;
 mod programs;
 mod random;
 mod regressions;

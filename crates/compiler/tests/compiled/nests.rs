@@ -1,0 +1,131 @@
+//! The file tests in `tests/nests`, and what they cannot say. See docs/testing.md.
+
+use crate::check::{Bound, Case};
+use crate::random::Random;
+use phlox_compiler::{Hooks, Isa, Options, Stage, compile};
+use phlox_hlo::Module;
+use phlox_shape::{Array, Literal};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+struct File {
+    path: PathBuf,
+    text: String,
+    machine: String,
+    module: Module,
+}
+
+const EXPECT: &str = "expect:\n";
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/nests")
+}
+
+impl File {
+    fn read(path: PathBuf) -> Self {
+        let text = std::fs::read_to_string(&path).unwrap();
+        let (machine, rest) = text.split_once("machine: ").unwrap().1.split_once('\n').unwrap();
+        let module =
+            rest.split_once(EXPECT).unwrap().0.parse().unwrap_or_else(|error| panic!("{path:?}: {error}"));
+        Self { path, machine: machine.into(), module, text }
+    }
+
+    fn case(&self, limit: i64) -> Case {
+        let (shapes, mut random) = (self.module.entry().parameter_shapes(), Random(1));
+        let arguments = shapes.iter().map(|shape| random.whole(shape.as_array().unwrap(), limit)).collect();
+        let is_exact = !self.text.contains("exponential");
+        let bound = if is_exact { Bound::Equal } else { Bound::Overall(16.0) };
+        Case { module: self.module.clone(), arguments, bound, keep_denormals: false }
+    }
+
+    fn options(&self) -> Options {
+        let mut options = Options::default();
+        (options.machine, options.isa) = (self.machine.clone(), Some(Isa::Baseline));
+        options
+    }
+}
+
+pub fn print(module: &Module, options: &Options, stage: Stage) -> String {
+    let (text, stages, mut hooks) = (Mutex::new(String::new()), [stage], Hooks::default());
+    let keep = |_, dumped: &str| text.lock().unwrap().push_str(dumped);
+    hooks.stages = &stages;
+    hooks.dump = Some(&keep);
+    compile(module, options, &hooks).unwrap();
+    text.into_inner().unwrap()
+}
+
+#[test]
+fn each_file_gives_its_nest_and_the_interpreters_result() {
+    let mut differing = Vec::new();
+    for entry in folder().read_dir().unwrap() {
+        let file = File::read(entry.unwrap().path());
+        let (nests, (head, expected)) =
+            (print(&file.module, &file.options(), Stage::Nests), file.text.split_once(EXPECT).unwrap());
+        if std::env::var_os("PHLOX_TEST_UPDATE").is_some() {
+            std::fs::write(&file.path, [head, EXPECT, &nests].concat()).unwrap();
+        } else if nests != expected {
+            differing.push(format!("{:?} gives:\n{nests}", file.path));
+        }
+        let wrong = file.case(7).disagreement_for(&file.machine, &[Isa::detect()], 3);
+        differing.extend(wrong.map(|why| format!("{:?}: {why}", file.path)));
+    }
+    assert!(differing.is_empty(), "{}", differing.join("\n"));
+}
+
+#[test]
+fn a_limit_on_decisions_stops_after_that_many() {
+    let file = File::read(folder().join("late_reader.txt"));
+    let count = |most| {
+        let mut options = file.options();
+        options.most_nests = Some(most);
+        let text = print(&file.module, &options, Stage::Nests);
+        text.lines().filter(|line| line.starts_with("parallel") || line.starts_with("sequential")).count()
+    };
+    // The first decision is to make the scores twice.
+    assert_eq!([0, 1, 2, 100].map(count), [0, 0, 1, 2]);
+}
+
+#[test]
+fn a_refusal_names_the_array_and_the_cause() {
+    let file = File::read(folder().join("both_ways.txt"));
+    let refusals = print(&file.module, &file.options(), Stage::Refusals);
+    assert!(
+        refusals.starts_with("s f32[128,128]: in no nest because along each axis some reader"),
+        "{refusals}"
+    );
+}
+
+#[test]
+fn a_growing_maximum_gives_the_plain_forms_infinities() {
+    let mut file = File::read(folder().join("causal_attention.txt"));
+    let plain = file.text.split_once("step_ns=1\n").unwrap().1.split_once(EXPECT).unwrap().0.to_owned();
+    // Some rows see nothing, some see only the last tile, and some sum without dividing.
+    let variants = [
+        plain.clone(),
+        plain.replace("-1e9", "-inf").replace("direction=GE", "direction=GT"),
+        plain.replace("-1e9", "-inf").replace("direction=GE", "direction=LT"),
+        plain
+            .replace("-1e9", "-inf")
+            .replace("direction=GE", "direction=GT")
+            .replace("dot(p, v)", "dot(e, v)"),
+        plain.replace("direction=GE", "direction=GT"),
+    ];
+    // Each is an argument, an element of it, and a value. The last keys are in tiles that most rows skip.
+    let changes =
+        [(0, 0, 1.0), (1, 9 * 8, f32::INFINITY), (1, 200 * 8, f32::NAN), (2, 319 * 8, f32::INFINITY)];
+    for (text, (argument, at, value)) in variants.iter().flat_map(|text| changes.map(|change| (text, change)))
+    {
+        file.module = text.parse().unwrap();
+        // No term underflows: an infinity times one that does may give either an infinity or NaN.
+        let mut case = file.case(2);
+        let old = case.arguments[argument].as_array().unwrap();
+        let bits = |i| if i == at { value.to_bits().into() } else { old.bits(i) };
+        case.arguments[argument] =
+            Literal::from(Array::from_fn(old.shape().ty(), old.shape().dims(), bits).unwrap());
+        assert_eq!(
+            case.disagreement_for(&file.machine, &[Isa::detect()], 3),
+            None,
+            "{value} in {argument}:\n{text}"
+        );
+    }
+}
