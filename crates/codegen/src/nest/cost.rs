@@ -65,6 +65,8 @@ struct Model<'a> {
     graph: &'a Graph<'a>,
     region: &'a Region,
     machine: &'a Machine,
+    /// What each byte beyond the caches costs.
+    price: f64,
     /// For each item that exists only as tiles, the last item that reads it.
     deaths: Vec<Option<usize>>,
     work: Vec<f64>,
@@ -95,7 +97,7 @@ impl Model<'_> {
         let traffic: f64 =
             items.filter_map(|((item, death), share)| death.map(|_| 2.0 * self.bytes(item) * share)).sum();
         traffic * tiles * touch_ns(self.machine, peak + besides)
-            + MEMORY_NS * (peak - self.machine.l3 as f64).max(0.0)
+            + self.price * (peak - self.machine.l3 as f64).max(0.0)
     }
 
     fn estimate(&self, length: usize) -> Option<Estimate> {
@@ -126,8 +128,8 @@ impl Model<'_> {
                 repeated += work * (share * tiles - 1.0).max(0.0);
             }
             if is_input && home == Home::Nowhere || item.is_result && home == Home::Cache {
-                fixed +=
-                    2.0 * bytes * touch_ns(machine, bytes) + MEMORY_NS * (bytes - machine.l3 as f64).max(0.0);
+                fixed += 2.0 * bytes * touch_ns(machine, bytes)
+                    + self.price * (bytes - machine.l3 as f64).max(0.0);
             }
             let Some(dim) = item.dim().filter(|_| is_input || home != Home::Nowhere) else { continue };
             let rows = array(&graph[item.id].shape).dims()[..dim].iter().product::<usize>() as f64;
@@ -160,8 +162,8 @@ impl Model<'_> {
     }
 }
 
-/// The lengths of tile that would gain anything, best first.
-pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine) -> Vec<Estimate> {
+/// The lengths of tile that would gain anything, best first. All `runs` of the nest use the same memory.
+pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, runs: usize) -> Vec<Estimate> {
     let mut deaths = Vec::from_iter(0..region.items.len());
     for (number, item) in region.items.iter().enumerate().rev() {
         let read_at =
@@ -176,7 +178,14 @@ pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine) -> Ve
         Role::Input(_) => 0.0,
         _ => work_ns(graph.computation, &graph[item.id]),
     };
-    let model = Model { graph, region, machine, deaths, work: region.items.iter().map(work).collect() };
+    let model = Model {
+        graph,
+        region,
+        machine,
+        price: MEMORY_NS / runs as f64,
+        deaths,
+        work: region.items.iter().map(work).collect(),
+    };
     let each = lengths(region.size(), region.grain).into_iter().filter_map(|length| model.estimate(length));
     let mut estimates = Vec::from_iter(each.filter(|estimate| estimate.gain > 0.0));
     estimates.sort_by(|a, b| b.gain.total_cmp(&a.gain));

@@ -195,7 +195,7 @@ impl<'a> Planner<'a> {
                     break;
                 }
                 why = "tiles would cost more than they save";
-                let mut estimates = cost::estimates(graph, &region, machine).into_iter().take(3);
+                let mut estimates = cost::estimates(graph, &region, machine, self.tiles).into_iter().take(3);
                 match estimates.find_map(|estimate| Some((estimate, spans(graph, &region, estimate.length)?)))
                 {
                     Some((estimate, spans)) => found

@@ -2,11 +2,13 @@
 
 use crate::check::{Bound, Case};
 use crate::random::Random;
+use crate::{differential, generate::generate};
 use phlox_compiler::{Hooks, Isa, Options, Stage, compile};
 use phlox_hlo::Module;
-use phlox_shape::{Array, Literal};
+use phlox_shape::{Array, ErrorKind, Literal};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 struct File {
     path: PathBuf,
@@ -45,12 +47,18 @@ impl File {
     }
 }
 
-pub fn print(module: &Module, options: &Options, stage: Stage) -> String {
+fn print(module: &Module, options: &Options, stage: Stage) -> String {
     let (text, stages, mut hooks) = (Mutex::new(String::new()), [stage], Hooks::default());
-    let keep = |_, dumped: &str| text.lock().unwrap().push_str(dumped);
+    let enough = AtomicBool::new(false);
+    let keep = |_, dumped: &str| {
+        text.lock().unwrap().push_str(dumped);
+        enough.store(true, Ordering::Relaxed);
+    };
     hooks.stages = &stages;
     hooks.dump = Some(&keep);
-    compile(module, options, &hooks).unwrap();
+    hooks.cancel = Some(&enough);
+    let error = compile(module, options, &hooks).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Cancelled, "{error}");
     text.into_inner().unwrap()
 }
 
@@ -128,4 +136,34 @@ fn a_growing_maximum_gives_the_plain_forms_infinities() {
             "{value} in {argument}:\n{text}"
         );
     }
+}
+
+#[test]
+fn the_random_modules_reach_every_kind_of_loop_and_statement() {
+    let kinds =
+        "parallel sequential carry halo while case rows map reduce update scatter multiply convolve call";
+    let mut counts = Vec::from_iter(kinds.split(' ').map(|kind| (kind, 0)));
+    let is_asked = std::env::var_os("PHLOX_TEST_SEEDS").is_some();
+    for seed in differential::seeds(0..1500).filter(|&seed| !differential::machine(seed).is_empty()) {
+        let (mut options, mut outer) = (Options::default(), None);
+        options.machine = differential::machine(seed).into();
+        // Only what is within a nest counts.
+        for line in print(&generate(seed).module, &options, Stage::Nests).lines() {
+            let (depth, word) =
+                (line.len() - line.trim_start().len(), line.split_whitespace().next().unwrap());
+            let is_nest = ["parallel", "sequential"].contains(&word);
+            outer = outer.filter(|&outer| outer < depth).or(is_nest.then_some(depth));
+            let word =
+                if word == "read" && (line.contains("i-") || line.contains("i+")) { "halo" } else { word };
+            counts
+                .iter_mut()
+                .filter(|count| outer.is_some() && count.0 == word)
+                .for_each(|count| count.1 += 1);
+        }
+        if !is_asked && counts.iter().all(|count| count.1 > 0) {
+            return;
+        }
+    }
+    println!("{counts:?}");
+    assert!(counts.iter().all(|count| count.1 > 0), "{counts:?}");
 }

@@ -51,7 +51,7 @@ fn report(seed: u64, folder: &Path, fails: &mut dyn FnMut(&Case) -> Option<Strin
 }
 
 /// Three seeds in five are compiled for tiny caches.
-fn machine(seed: u64) -> &'static str {
+pub fn machine(seed: u64) -> &'static str {
     check::TINY_MACHINES.get(seed as usize % 5).unwrap_or(&"")
 }
 
