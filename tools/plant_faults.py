@@ -42,9 +42,27 @@ FAULTS = [
     ),
     Fault(
         "fusion: a result overwrites an operand that is read at other places",
-        "crates/codegen/src/fuse/step.rs",
+        "crates/codegen/src/fuse/storage.rs",
         "number == writer && access.path == 0",
         "number == writer",
+    ),
+    Fault(
+        "nests: a window's halo is off by one",
+        "crates/codegen/src/nest/link.rs",
+        "start * stride as i64 - low..(end - 1) * stride as i64 - low + width as i64",
+        "start * stride as i64 - low + 1..(end - 1) * stride as i64 - low + width as i64 + 1",
+    ),
+    Fault(
+        "nests: a reversed axis is cut",
+        "crates/hlo/src/axes.rs",
+        "(Self::Reverse { dims }, Some(d)) => !dims.contains(&d),",
+        "(Self::Reverse { .. }, Some(_)) => true,",
+    ),
+    Fault(
+        "nests: every tile starts from a reduction's initial value",
+        "crates/codegen/src/nest/body.rs",
+        "instruction.operands[1] = self.push_identity(computation);",
+        "",
     ),
     Fault(
         "buffer assignment: a step's result may share memory with its operand",
