@@ -27,7 +27,7 @@ const BYTES_PER_NS: u64 = 16;
 
 /// Whether an op needs no fusion: buffer assignment or the executor deals with it.
 pub(crate) fn runs_unfused(op: &Op) -> bool {
-    is_host_op(op)
+    host_op(op).is_some()
         || matches!(
             op,
             Op::Parameter(_)
@@ -46,7 +46,7 @@ pub(crate) fn runs_unfused(op: &Op) -> bool {
 
 /// Whether the surroundings of the run must do the op.
 pub(crate) fn is_host_op(op: &Op) -> bool {
-    host_op(op).is_some()
+    host_op(op).is_some() && !crate::prepare::is_allocation(op)
 }
 
 fn host_op(op: &Op) -> Option<HostOp> {

@@ -4,17 +4,20 @@ use super::graph::{Graph, is_product, work_ns};
 use super::region::{Item, Region, Role};
 use crate::array;
 use crate::fuse::Home;
+use phlox_hlo::Op;
 use phlox_kernels::Machine;
 
 /// What packing a byte of a product's operand costs, besides fetching it.
 pub(super) const PACK_NS: f64 = 0.04;
 /// The time that is worth spending to need one byte less, beyond what the caches hold.
-pub(super) const MEMORY_NS: f64 = 1.0;
+pub(super) const MEMORY_NS: f64 = 1.5;
 /// The share of its work that a nest must save, since these estimates are rough.
 const MARGIN: f64 = 0.02;
 const MOST_STRETCHES: usize = 64;
 /// The most tiles that add to one total, which would otherwise lose digits.
 pub(super) const LONGEST_STRETCH: usize = 256;
+/// What a meeting of threads costs, in steps.
+const BARRIER_STEPS: f64 = 50.0;
 /// The share of one tile's time that threads lose by ending unevenly.
 const TAIL: f64 = 0.1;
 /// With halos, every tile is looked at.
@@ -69,12 +72,26 @@ struct Model<'a> {
     price: f64,
     /// For each item that exists only as tiles, the last item that reads it.
     deaths: Vec<Option<usize>>,
+    /// The numbers of elements that its reductions read.
+    reduced: Vec<usize>,
     work: Vec<f64>,
 }
 
 impl Model<'_> {
     fn bytes(&self, item: &Item) -> f64 {
         self.graph.bytes(item.id) as f64
+    }
+
+    /// How often an array is written or read. One that is reduced as well takes further passes.
+    fn touches(&self, item: &Item) -> f64 {
+        if self.reduced.contains(&array(&self.graph[item.id].shape).elements()) { 5.0 } else { 2.0 }
+    }
+
+    /// What packing an operand moves. A short row costs as much as a longer one.
+    fn packed_bytes(&self, item: &Item) -> f64 {
+        let shape = array(&self.graph[item.id].shape);
+        let row = shape.dims().iter().rfind(|&&size| size > 1).map_or(1, |size| size * shape.ty().bytes());
+        self.bytes(item) * (self.machine.step_ns as f64 / row as f64).clamp(1.0, 8.0)
     }
 
     /// The most bytes of such arrays that are needed at once, given the share of each that a tile holds.
@@ -94,13 +111,14 @@ impl Model<'_> {
     /// What the arrays that would exist only as tiles cost, if a tile holds these shares.
     fn storage_ns(&self, shares: &[f64], tiles: f64, besides: f64) -> f64 {
         let (items, peak) = (self.region.items.iter().zip(&self.deaths).zip(shares), self.peak(shares));
-        let traffic: f64 =
-            items.filter_map(|((item, death), share)| death.map(|_| 2.0 * self.bytes(item) * share)).sum();
+        let traffic: f64 = items
+            .filter_map(|((item, death), share)| death.map(|_| self.touches(item) * self.bytes(item) * share))
+            .sum();
         traffic * tiles * touch_ns(self.machine, peak + besides)
             + self.price * (peak - self.machine.l3 as f64).max(0.0)
     }
 
-    fn estimate(&self, length: usize) -> Option<Estimate> {
+    fn estimate(&self, length: usize, is_nested: bool) -> Option<Estimate> {
         let (Self { graph, region, machine, .. }, count) = (self, self.region.tiles(length));
         (count > 1 && (count <= MOST_HALO_TILES || !region.has_halos())).then_some(())?;
         (count <= LONGEST_STRETCH || region.running.is_empty()).then_some(())?;
@@ -113,13 +131,14 @@ impl Model<'_> {
         let shares = Vec::from_iter(region.items.iter().zip(&parts).map(share));
         // The bytes that every tile packs, adds to or copies, and the time of everything else.
         let (mut packed, mut carried, mut copied, mut repeated, mut fixed) = (0.0, 0.0, 0.0, 0.0, 0.0);
+        let mut steps = 0.0;
         for ((item, &share), &work) in region.items.iter().zip(&shares).zip(&self.work) {
             let (bytes, home) = (self.bytes(item), graph.home(item.id));
             if is_product(&graph[item.id].op) && item.size > 0 {
                 let operands = item.operands.iter().map(|&number| &region.items[number]);
                 packed += operands
                     .filter(|operand| operand.size == 0)
-                    .map(|operand| self.bytes(operand))
+                    .map(|operand| self.packed_bytes(operand))
                     .sum::<f64>();
             }
             carried += if item.is_carried() { bytes } else { 0.0 };
@@ -133,7 +152,8 @@ impl Model<'_> {
             }
             let Some(dim) = item.dim().filter(|_| is_input || home != Home::Nowhere) else { continue };
             let rows = array(&graph[item.id].shape).dims()[..dim].iter().product::<usize>() as f64;
-            fixed += count as f64 * machine.step_ns as f64 * (1.0 + rows / 16.0);
+            fixed += count as f64 * machine.step_ns as f64 * rows / 16.0;
+            steps += count as f64;
             if rows > 1.0 && (is_input || item.is_result) {
                 copied += bytes * share;
             }
@@ -147,6 +167,9 @@ impl Model<'_> {
         let stretches =
             if region.running.is_empty() { stretches(machine, count, carried as usize) } else { 1 };
         fixed += stretches as f64 * carried * 3.0 * touch_ns(machine, machine.l3 as f64);
+        // Threads that share a tile meet after each of its steps.
+        let is_shared = !is_nested && (stretches == 1 || self.peak(&shares) > (machine.l3 / 2) as f64);
+        fixed += steps * machine.step_ns as f64 * if is_shared { BARRIER_STEPS } else { 1.0 };
         let whole = vec![1.0; shares.len()];
         let saved = self.storage_ns(&whole, 1.0, 0.0) - self.storage_ns(&shares, tiles, besides);
         let members =
@@ -162,8 +185,9 @@ impl Model<'_> {
     }
 }
 
-/// The lengths of tile that would gain anything, best first. All `runs` of the nest use the same memory.
-pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, runs: usize) -> Vec<Estimate> {
+/// The lengths of tile that would gain anything, best first. A nested loop has threads kept busy by those
+/// around it.
+pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, is_nested: bool) -> Vec<Estimate> {
     let mut deaths = Vec::from_iter(0..region.items.len());
     for (number, item) in region.items.iter().enumerate().rev() {
         let read_at =
@@ -178,15 +202,26 @@ pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, runs:
         Role::Input(_) => 0.0,
         _ => work_ns(graph.computation, &graph[item.id]),
     };
+    let reduced = region
+        .items
+        .iter()
+        .filter(|item| matches!(graph[item.id].op, Op::Reduce { .. }) && item.link().is_some());
+    let reduced = reduced.map(|item| array(&graph[graph[item.id].operands[0]].shape).elements()).collect();
+    // Memory is worth time only where one array dwarfs the caches.
+    let largeness = graph.bytes(region.items[region.seed].id) as f64 / (8 * machine.l3) as f64;
+    let price = MEMORY_NS * largeness.min(1.0).powi(3);
     let model = Model {
         graph,
         region,
         machine,
-        price: MEMORY_NS / runs as f64,
+        price,
         deaths,
+        reduced,
         work: region.items.iter().map(work).collect(),
     };
-    let each = lengths(region.size(), region.grain).into_iter().filter_map(|length| model.estimate(length));
+    let each = lengths(region.size(), region.grain)
+        .into_iter()
+        .filter_map(|length| model.estimate(length, is_nested));
     let mut estimates = Vec::from_iter(each.filter(|estimate| estimate.gain > 0.0));
     estimates.sort_by(|a, b| b.gain.total_cmp(&a.gain));
     estimates

@@ -93,6 +93,7 @@ impl<'a> Graph<'a> {
     /// Whether a tile should compute an array again rather than be given it.
     pub fn is_repeatable(&self, id: InstrId) -> bool {
         match self[id].op {
+            ref op if prepare::is_allocation(op) => true,
             Op::Constant(_) => array(&self[id].shape).elements() == 1,
             _ => self[id].control.is_empty() && (self.home(id) == Home::Nowhere || self.cheap[id.index()]),
         }

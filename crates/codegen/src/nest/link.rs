@@ -96,6 +96,9 @@ pub(super) fn links(module: &Module, computation: &Computation, instruction: &In
     let (result, sources) = (array(shape), || operands.iter().map(|&id| &computation[id]));
     let along =
         |dim: usize, operands, reach| Link { size: result.dims()[dim], result: Some(dim), operands, reach };
+    if prepare::is_allocation(op) {
+        return (0..result.rank()).map(|dim| along(dim, SmallVec::new(), Reach::Same)).collect();
+    }
     let is_placed = !instruction.control.is_empty() || matches!(op, Op::CustomCall(_));
     if is_placed || result.elements() == 0 {
         return Vec::new();

@@ -189,13 +189,16 @@ impl<'a> Planner<'a> {
                 continue;
             }
             let mut known = 0;
-            for least in [bytes / 2, bytes / 16, 0].map(|least| least.max(machine.l2 / 2)) {
+            let mut thresholds = [bytes / 2, bytes / 16, 0].map(|least| least.max(machine.l2 / 2)).to_vec();
+            thresholds.dedup();
+            for least in thresholds {
                 let Some(region) = spread::grow(graph, (seed, dim), least) else { break };
                 if std::mem::replace(&mut known, region.items.len()) == known {
-                    break;
+                    continue;
                 }
                 why = "tiles would cost more than they save";
-                let mut estimates = cost::estimates(graph, &region, machine, self.tiles).into_iter().take(3);
+                let mut estimates =
+                    cost::estimates(graph, &region, machine, self.tiles >= ENOUGH_TILES).into_iter().take(3);
                 match estimates.find_map(|estimate| Some((estimate, spans(graph, &region, estimate.length)?)))
                 {
                     Some((estimate, spans)) => found

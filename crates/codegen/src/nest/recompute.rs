@@ -56,7 +56,7 @@ pub(super) fn recompute<'a>(graph: &'a Graph<'a>, seed: InstrId) -> Option<Rebui
     let kept: usize = copied.iter().filter(is_kept).map(|&id| graph.bytes(id)).max()?;
     let work: f64 = copied.iter().map(|&id| work_ns(graph.computation, &graph[id])).sum();
     let are_arrays = copied.iter().all(|&id| !matches!(graph[id].op, Op::GetTupleElement(_)));
-    (are_arrays && readers.iter().all(is_cuttable) && work < 2.0 * MEMORY_NS * kept as f64).then_some(())?;
+    (are_arrays && readers.iter().all(is_cuttable) && work < MEMORY_NS * kept as f64).then_some(())?;
 
     let (mut new, mut copies) = (Rebuilt::new(graph), FxHashMap::default());
     for (id, instruction) in graph.computation.iter() {

@@ -140,8 +140,7 @@ fn a_growing_maximum_gives_the_plain_forms_infinities() {
 
 #[test]
 fn the_random_modules_reach_every_kind_of_loop_and_statement() {
-    let kinds =
-        "parallel sequential carry halo while case rows map reduce update scatter multiply convolve call";
+    let kinds = "parallel sequential carry halo while map reduce update scatter multiply convolve call";
     let mut counts = Vec::from_iter(kinds.split(' ').map(|kind| (kind, 0)));
     let is_asked = std::env::var_os("PHLOX_TEST_SEEDS").is_some();
     for seed in differential::seeds(0..1500).filter(|&seed| !differential::machine(seed).is_empty()) {

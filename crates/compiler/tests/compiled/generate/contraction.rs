@@ -26,8 +26,20 @@ impl<'b> Generator<'_, 'b> {
                 let image = self.shaped(x.ty(), &dims);
                 self.convolution(image)
             }
+            (3, _) => self.layers(x.ty()),
             _ => self.dot(x),
         }
+    }
+
+    /// Two products that are too wide to be thin, the second summing over either axis of the first.
+    fn layers(&mut self, ty: ElementType) -> Option<Node<'b>> {
+        let [rows, inputs, hidden, outputs] = [40, 8, 40, 8].map(|most| 6 + self.size(most));
+        let (first, summed) =
+            ([[rows, inputs], [inputs, hidden]].map(|dims| self.small(ty, &dims)), self.random.below(2));
+        let middle = self.contract(Op::Dot(Box::new(Dot::new(vec![1], vec![0]))), first, &[], inputs)?;
+        let terms = [rows, hidden][summed];
+        let last = self.small(middle.ty(), &[terms, outputs]);
+        self.contract(Op::Dot(Box::new(Dot::new(vec![summed], vec![0]))), [middle, last], &[], terms)
     }
 
     /// Applies `op`, which sums `terms` products for each result, perhaps in a wider type than its operands'.
