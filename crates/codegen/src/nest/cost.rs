@@ -10,12 +10,14 @@ use phlox_kernels::Machine;
 /// What packing a byte of a product's operand costs, besides fetching it.
 pub(super) const PACK_NS: f64 = 0.04;
 /// The time that is worth spending to need one byte less, beyond what the caches hold.
-pub(super) const MEMORY_NS: f64 = 1.5;
+pub(super) const MEMORY_NS: f64 = 2.0;
 /// The share of its work that a nest must save, since these estimates are rough.
 const MARGIN: f64 = 0.02;
 const MOST_STRETCHES: usize = 64;
 /// The most tiles that add to one total, which would otherwise lose digits.
 pub(super) const LONGEST_STRETCH: usize = 256;
+/// This many tiles keep the threads busy by themselves.
+pub(super) const ENOUGH_TILES: usize = 16;
 /// What a meeting of threads costs, in steps.
 const BARRIER_STEPS: f64 = 50.0;
 /// The share of one tile's time that threads lose by ending unevenly.
@@ -118,7 +120,7 @@ impl Model<'_> {
             + self.price * (peak - self.machine.l3 as f64).max(0.0)
     }
 
-    fn estimate(&self, length: usize, is_nested: bool) -> Option<Estimate> {
+    fn estimate(&self, length: usize, outer: usize) -> Option<Estimate> {
         let (Self { graph, region, machine, .. }, count) = (self, self.region.tiles(length));
         (count > 1 && (count <= MOST_HALO_TILES || !region.has_halos())).then_some(())?;
         (count <= LONGEST_STRETCH || region.running.is_empty()).then_some(())?;
@@ -168,7 +170,10 @@ impl Model<'_> {
             if region.running.is_empty() { stretches(machine, count, carried as usize) } else { 1 };
         fixed += stretches as f64 * carried * 3.0 * touch_ns(machine, machine.l3 as f64);
         // Threads that share a tile meet after each of its steps.
-        let is_shared = !is_nested && (stretches == 1 || self.peak(&shares) > (machine.l3 / 2) as f64);
+        let is_shared =
+            outer < ENOUGH_TILES && (stretches == 1 || self.peak(&shares) > (machine.l3 / 2) as f64);
+        (!is_shared || outer > 1 || self.bytes(&region.items[region.seed]) > machine.l3 as f64)
+            .then_some(())?;
         fixed += steps * machine.step_ns as f64 * if is_shared { BARRIER_STEPS } else { 1.0 };
         let whole = vec![1.0; shares.len()];
         let saved = self.storage_ns(&whole, 1.0, 0.0) - self.storage_ns(&shares, tiles, besides);
@@ -185,9 +190,8 @@ impl Model<'_> {
     }
 }
 
-/// The lengths of tile that would gain anything, best first. A nested loop has threads kept busy by those
-/// around it.
-pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, is_nested: bool) -> Vec<Estimate> {
+/// The lengths of tile that would gain anything, best first. The nests around it make `outer` tiles.
+pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, outer: usize) -> Vec<Estimate> {
     let mut deaths = Vec::from_iter(0..region.items.len());
     for (number, item) in region.items.iter().enumerate().rev() {
         let read_at =
@@ -208,8 +212,9 @@ pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, is_ne
         .filter(|item| matches!(graph[item.id].op, Op::Reduce { .. }) && item.link().is_some());
     let reduced = reduced.map(|item| array(&graph[graph[item.id].operands[0]].shape).elements()).collect();
     // Memory is worth time only where one array dwarfs the caches.
-    let largeness = graph.bytes(region.items[region.seed].id) as f64 / (8 * machine.l3) as f64;
-    let price = MEMORY_NS * largeness.min(1.0).powi(3);
+    let largeness = graph.bytes(region.items[region.seed].id) as f64 * outer as f64 / (8 * machine.l3) as f64;
+    // Within other tiles, the time is spent again for each of them.
+    let price = MEMORY_NS * largeness.min(1.0).powi(3) / outer.min(8) as f64;
     let model = Model {
         graph,
         region,
@@ -219,9 +224,8 @@ pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, is_ne
         reduced,
         work: region.items.iter().map(work).collect(),
     };
-    let each = lengths(region.size(), region.grain)
-        .into_iter()
-        .filter_map(|length| model.estimate(length, is_nested));
+    let each =
+        lengths(region.size(), region.grain).into_iter().filter_map(|length| model.estimate(length, outer));
     let mut estimates = Vec::from_iter(each.filter(|estimate| estimate.gain > 0.0));
     estimates.sort_by(|a, b| b.gain.total_cmp(&a.gain));
     estimates

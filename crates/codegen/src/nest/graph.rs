@@ -86,6 +86,13 @@ impl<'a> Graph<'a> {
             Op::Reshape => Home::Nowhere,
             _ if prepare::computes_tuple(&self[id]) => Home::Nowhere,
             Op::GetTupleElement(_) => self.homes[id.index()].max(Home::Cache),
+            // However it is fused, it is too much work to do twice.
+            ref op
+                if is_product(op)
+                    || matches!(op, Op::Reduce { .. }) && own_cost(self.computation, &self[id]) > 16.0 =>
+            {
+                self.homes[id.index()].max(Home::Cache)
+            }
             _ => self.homes[id.index()],
         }
     }

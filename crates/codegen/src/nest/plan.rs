@@ -1,7 +1,7 @@
 //! Chooses the nests of a module, the largest array first, and compiles their bodies.
 
 use super::body::{Cutter, Sum};
-use super::cost::{self, Estimate};
+use super::cost::{self, ENOUGH_TILES, Estimate};
 use super::graph::Graph;
 use super::loops::{self, Labels};
 use super::region::{Parts, Region, Role};
@@ -17,7 +17,6 @@ use std::rc::Rc;
 /// The most different bodies in one nest: the first tile's, the last one's, and those between.
 const MOST_SPANS: usize = 4;
 const MOST_LEVELS: usize = 4;
-const ENOUGH_TILES: usize = 16;
 
 /// What lasts through the compilation of a module and of its tiles.
 pub(crate) struct Planner<'a> {
@@ -197,8 +196,7 @@ impl<'a> Planner<'a> {
                     continue;
                 }
                 why = "tiles would cost more than they save";
-                let mut estimates =
-                    cost::estimates(graph, &region, machine, self.tiles >= ENOUGH_TILES).into_iter().take(3);
+                let mut estimates = cost::estimates(graph, &region, machine, self.tiles).into_iter().take(3);
                 match estimates.find_map(|estimate| Some((estimate, spans(graph, &region, estimate.length)?)))
                 {
                     Some((estimate, spans)) => found
