@@ -38,7 +38,7 @@ impl Sum {
                 (BinaryOp::Add, 0, prepare::working_type(types, result.ty()))
             }
         };
-        Ok(Self { op, identity: Array::from_fn(ty, &[], |_| bits)?, shape: result.with_type(ty) })
+        Ok(Self { op, identity: Array::from_fn(ty, [], |_| bits)?, shape: result.with_type(ty) })
     }
 
     pub fn push_identity(&self, computation: &mut Computation) -> InstrId {
@@ -234,7 +234,7 @@ impl Draft<'_> {
         // While every score has been minus infinity, the terms must be zero.
         let (ty, lowest) =
             (sum.shape.ty(), if sum.shape.ty() == ElementType::F32 { f32::MIN.into() } else { f64::MIN });
-        let lowest = Array::from_fn(ty, &[], |_| Scalar::Float(lowest).to_bits(ty))?;
+        let lowest = Array::from_fn(ty, [], |_| Scalar::Float(lowest).to_bits(ty))?;
         let lowest = self.body.push(Instruction::new(Op::Constant(lowest.into()), &[], Shape::scalar(ty)));
         let lowest = self.body.push(Instruction::new(
             Op::Broadcast { dims: Vec::new() },

@@ -73,6 +73,9 @@ pub(super) struct Region {
 /// For each item, the parts of its axis that one tile needs, in order and apart.
 pub(super) type Parts = Vec<SmallVec<[Range<usize>; 1]>>;
 
+/// An operand's number, a part of it, and the padding before and after that.
+type Read = (usize, Range<usize>, (i64, i64));
+
 struct Collector<'a> {
     graph: &'a Graph<'a>,
     members: &'a Members,
@@ -236,12 +239,8 @@ impl Region {
         tile * step..if tile + 1 == self.tiles(length) { item.size } else { (tile + 1) * step }
     }
 
-    /// For each operand that is cut: its number, what `range` of the item reads of it, and the padding around that.
-    pub fn reads(
-        &self,
-        item: &Item,
-        range: &Range<usize>,
-    ) -> SmallVec<[(usize, Range<usize>, (i64, i64)); 3]> {
+    /// What `range` of the item reads of each operand that is cut.
+    pub fn reads(&self, item: &Item, range: &Range<usize>) -> SmallVec<[Read; 3]> {
         let (Some(link), mut before) = (item.link(), 0) else { return SmallVec::new() };
         let read = |&(number, _): &(usize, usize)| {
             let (size, wanted) = (self.items[item.operands[number]].size, link.reads(range, before));
