@@ -219,7 +219,7 @@ impl Draft<'_> {
         let mut before = self.parameter(port, sum.shape.clone().into(), &graph[item.id]);
         let parameter = ParameterPath { number, path: Vec::new() };
         self.tile.module.aliases.push(Alias { output: vec![earlier().count()], parameter, must: false });
-        if let Some((running, sink)) = region.sink(item.id) {
+        for (running, sink) in region.sinks(item.id) {
             let scale = sink.spread(&mut self.body, self.scales[&running.softmax.max], &sum.shape);
             before = self.apply(Op::Binary(BinaryOp::Multiply), &[before, scale]);
             let factor = matches!(graph[item.id].op, Op::Dot(_))

@@ -203,11 +203,11 @@ impl Region {
         self.items.iter().filter(|item| item.link().is_none()).filter_map(|item| Some((item.id, item.dim()?)))
     }
 
-    /// The softmax that an instruction is a sum of, and its place among those sums.
-    pub fn sink(&self, id: InstrId) -> Option<(&Running, &Sink)> {
-        self.running
-            .iter()
-            .find_map(|running| Some((running, running.sinks.iter().find(|sink| sink.id == id)?)))
+    /// The softmaxes that an instruction is a sum of. A product may have one on each side.
+    pub fn sinks(&self, id: InstrId) -> impl Iterator<Item = (&Running, &Sink)> {
+        let all =
+            self.running.iter().flat_map(|running| running.sinks.iter().map(move |sink| (running, sink)));
+        all.filter(move |(_, sink)| sink.id == id)
     }
 
     pub fn is_running_max(&self, id: InstrId) -> bool {

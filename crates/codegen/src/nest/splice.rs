@@ -178,7 +178,7 @@ fn push_nest(new: &mut Rebuilt, step: &Step, added: &mut Vec<Computation>) -> Re
                 }
             };
             id = new.push(finish, Home::Memory);
-            if let Some((running, sink)) = region.sink(item.id) {
+            for (running, sink) in region.sinks(item.id) {
                 // Where every score is minus infinity, the terms are NaN and the tiles' were zero.
                 let max = new.find(running.softmax.max);
                 let nothing =
