@@ -211,6 +211,7 @@ impl ExternalReference {
 impl Pin {
     fn new(value: &Value) -> Self {
         value.storage.pins.fetch_add(1, Ordering::Relaxed);
+        value.storage.packed.expose();
         Self(value.clone())
     }
 }

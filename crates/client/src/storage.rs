@@ -1,6 +1,7 @@
 //! The memory behind a buffer, which lives until its last use has ended.
 
 use crate::backend::Private;
+use crate::cpu::Copies;
 use crate::{Event, Promise};
 use phlox_memory::{Block, layout};
 use phlox_shape::ArrayShape;
@@ -43,13 +44,20 @@ pub(crate) struct Storage<T: ?Sized = Private> {
     pub is_lent: bool,
     /// The external references. It rises only under the lock of the buffer that holds this.
     pub pins: AtomicUsize,
+    pub packed: Copies,
     /// What gives the memory back when it is dropped.
     pub owner: T,
 }
 
 impl Storage {
     pub fn new(address: *mut u8, is_lent: bool, owner: impl Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Storage { address: address.into(), is_lent, pins: AtomicUsize::new(0), owner })
+        Arc::new(Storage {
+            address: address.into(),
+            is_lent,
+            pins: AtomicUsize::new(0),
+            packed: Copies::default(),
+            owner,
+        })
     }
 
     pub fn owned(block: Block) -> Arc<Self> {

@@ -3,6 +3,7 @@
 use crate::Pool;
 use crate::program::Host;
 use crate::rehearsal::Rehearsal;
+use phlox_kernels::Keeper;
 use phlox_shape::Result;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
@@ -34,6 +35,9 @@ pub struct Launch<'a> {
     /// Makes the run a rehearsal for more cores, which the observer is not told of.
     #[doc(hidden)]
     pub rehearsal: Option<&'a Rehearsal>,
+    /// Keeps the packed forms of weights from one run to the next.
+    #[doc(hidden)]
+    pub keeper: Option<&'a dyn Keeper>,
     /// Is told of each step after it has run.
     pub observer: Option<&'a (dyn Fn(&Timing) + Sync)>,
 }
@@ -41,8 +45,20 @@ pub struct Launch<'a> {
 impl<'a> Launch<'a> {
     /// A run that cannot be stopped. It fails if the program has custom calls, feeds or collectives.
     pub fn new(pool: &'a Pool, arguments: &'a [*const u8], results: &'a [*mut u8], arena: *mut u8) -> Self {
-        let (stop, threads, host, self_contained, rehearsal, observer) = Default::default();
-        Self { pool, arguments, results, arena, stop, threads, host, self_contained, rehearsal, observer }
+        let (stop, threads, host, self_contained, rehearsal, keeper, observer) = Default::default();
+        Self {
+            pool,
+            arguments,
+            results,
+            arena,
+            stop,
+            threads,
+            host,
+            self_contained,
+            rehearsal,
+            keeper,
+            observer,
+        }
     }
 }
 

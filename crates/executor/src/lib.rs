@@ -4,6 +4,7 @@
 //! its library calls, and runs it on memory that the caller supplies. Most programs want `phlox-client`, which does that
 //! safely, and also runs custom calls, feeds and collectives.
 
+mod contest;
 #[doc(hidden)]
 pub mod exchange;
 mod graph;

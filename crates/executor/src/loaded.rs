@@ -1,13 +1,15 @@
 //! A program made ready to run: its code mapped, its library calls planned, its blocks scheduled.
 
+use crate::contest::{Contest, LONGEST_STEP_NS, LONGEST_TURN_NS};
 use crate::graph::Graph;
 use crate::loader::{Code, Constant};
 use crate::nest::{Nest, Span};
-use crate::pace::Pace;
+use crate::pace::{DOUBTFUL_NS, Pace};
 use crate::program::{self, Buffer, BufferId, Host, HostOp, KernelId, Pipeline, Program, Work};
 use phlox_kernels::{Call, FloatMode, Isa, Plan};
 use phlox_shape::{Error, ErrorKind, Result};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A program that is ready to run, any number of times and from any number of threads at once.
 pub struct Loaded {
@@ -29,6 +31,65 @@ pub(crate) struct Block {
     pub steps: Vec<Step>,
     /// The dependencies, if running steps side by side may pay.
     pub graph: Option<Box<Graph>>,
+    pub sharing: Sharing,
+}
+
+/// Whether a block's steps get the run's threads.
+pub(crate) enum Sharing {
+    Always,
+    /// The block is repeated, and tries both ways.
+    Tried(Arc<Contest>),
+    /// It does as a loop within it has found, since they have their data in common.
+    Follows(Arc<Contest>),
+}
+
+/// What decides a block's [`Sharing`].
+#[derive(Default)]
+struct Survey<'a> {
+    longest_ns: u64,
+    /// The time of a turn, with one trip of each loop.
+    total_ns: u64,
+    inner: Option<&'a Arc<Contest>>,
+}
+
+impl<'a> Survey<'a> {
+    fn add(&mut self, steps: &'a [Step]) {
+        for step in steps {
+            match &step.task {
+                Task::While { body, .. } => {
+                    if let Sharing::Tried(contest) | Sharing::Follows(contest) = &body.sharing {
+                        self.inner = Some(contest);
+                    }
+                    self.add(&body.steps);
+                }
+                Task::Conditional { branches, .. } => {
+                    branches.iter().for_each(|branch| self.add(&branch.steps))
+                }
+                Task::Compiled { callouts, .. } => self.add(callouts),
+                task => {
+                    // Nothing is known of a host's time.
+                    let cost_ns = if matches!(task, Task::Host(_)) { u64::MAX } else { step.cost_ns };
+                    (self.longest_ns, self.total_ns) =
+                        (self.longest_ns.max(cost_ns), self.total_ns.saturating_add(cost_ns));
+                }
+            }
+        }
+    }
+}
+
+impl Block {
+    /// The same, as a loop's body or a whole program.
+    fn repeated(self) -> Self {
+        let mut survey = Survey::default();
+        survey.add(&self.steps);
+        let sharing = match survey.inner {
+            _ if !(DOUBTFUL_NS.start..LONGEST_STEP_NS).contains(&survey.longest_ns) => Sharing::Always,
+            Some(inner) => Sharing::Follows(inner.clone()),
+            None if survey.total_ns <= LONGEST_TURN_NS => Sharing::Tried(Arc::default()),
+            None => Sharing::Always,
+        };
+        Self { sharing, ..self }
+    }
 }
 
 pub(crate) struct Step {
@@ -109,7 +170,7 @@ impl<'a> Preparation<'a> {
     fn block(&mut self, block: &'a program::Block) -> Result<Block> {
         let steps = self.steps(&block.steps)?;
         let graph = Graph::new(&steps, &block.successors).map(Box::new);
-        Ok(Block { steps, graph })
+        Ok(Block { steps, graph, sharing: Sharing::Always })
     }
 
     fn nest(&mut self, nest: &'a program::Nest) -> Result<Nest> {
@@ -148,7 +209,7 @@ impl<'a> Preparation<'a> {
             Work::While { condition, predicate, body, swaps } => Task::While {
                 condition: self.block(condition)?,
                 predicate: *predicate,
-                body: self.block(body)?,
+                body: self.block(body)?.repeated(),
                 swaps: swaps.clone(),
             },
             Work::Conditional { selector, branches } => Task::Conditional {
@@ -203,7 +264,7 @@ impl Loaded {
             within: None,
             thread_scratch: 0,
         };
-        let entry = preparation.block(&program.entry)?;
+        let entry = preparation.block(&program.entry)?.repeated();
         Ok(Self {
             code: Code::load(&program.objects, program.kernels)?,
             constants: program.constants.iter().map(Constant::new).collect::<Result<_>>()?,
@@ -243,6 +304,12 @@ impl Loaded {
     /// The estimated time of a run on one core.
     pub fn cost_ns(&self) -> u64 {
         self.cost_ns
+    }
+
+    /// The addresses of each constant.
+    #[doc(hidden)]
+    pub fn constants(&self) -> impl Iterator<Item = Range<usize>> {
+        self.constants.iter().map(Constant::addresses)
     }
 
     /// The ops that [`Launch::host`](crate::Launch::host) may be asked to do.

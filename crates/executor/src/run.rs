@@ -1,6 +1,6 @@
 //! One run of a program: what each kind of step does.
 
-use crate::loaded::{Block, Loaded, Step, Task};
+use crate::loaded::{Block, Loaded, Sharing, Step, Task};
 use crate::nest::Tiles;
 use crate::pace::DOUBTFUL_NS;
 use crate::pool::{self, Driven};
@@ -49,6 +49,8 @@ pub(crate) struct Run<'a> {
     /// How many threads it may use, and their team once it has shared anything.
     pub width: usize,
     pub team: &'a OnceLock<Driven>,
+    /// Whether the steps in hand keep to this thread all the same.
+    pub is_alone: bool,
     /// The buffers that the steps name: the program's, or those of one tile.
     pub buffers: &'a [Buffer],
     /// Each one's address. Only a loop changes any, and only those that are its own.
@@ -81,6 +83,7 @@ impl Loaded {
             wakes,
             width,
             team: &team,
+            is_alone: false,
             buffers: &self.buffers,
             table: &table,
             within: None,
@@ -225,6 +228,18 @@ impl Run<'_> {
     }
 
     pub fn block(&self, block: &Block) {
+        let turn = |is_alone: bool| Run { is_alone, ..*self }.steps(block);
+        match &block.sharing {
+            _ if self.width == 1 || self.within.is_some() || self.launch.rehearsal.is_some() => {
+                self.steps(block)
+            }
+            Sharing::Always => self.steps(block),
+            Sharing::Tried(contest) => contest.turn(turn),
+            Sharing::Follows(contest) => turn(contest.is_alone()),
+        }
+    }
+
+    fn steps(&self, block: &Block) {
         if !block.graph.as_ref().is_some_and(|graph| self.side_by_side(&block.steps, graph)) {
             block.steps.iter().take_while(|_| !self.is_stopping()).for_each(|step| self.step(step));
         }
@@ -349,6 +364,7 @@ impl Run<'_> {
                 .is_some_and(|kernel| self.call(kernel, &self.addresses(&library.buffers), (i, j), &[]) != 0)
         };
         env.comparator = library.comparator.map(|_| &less as _);
+        env.keeper = self.launch.keeper;
         let mut buffers = self.addresses(&library.buffers);
         for start in &library.starts {
             let moved = self.scalar(start.scalar).clamp(0, start.most as i64) as usize * start.step;

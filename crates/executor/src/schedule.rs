@@ -15,7 +15,8 @@ pub(crate) const WAKE_NS: u64 = 25_000;
 impl<'a> Run<'a> {
     /// How many threads may share a step.
     pub fn threads(&self) -> usize {
-        self.within.map_or(self.width, |tiles| tiles.threads_each(self.width))
+        let width = if self.is_alone { 1 } else { self.width };
+        self.within.map_or(width, |tiles| tiles.threads_each(width))
     }
 
     /// The run's team, unless it does better alone.

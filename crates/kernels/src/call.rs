@@ -180,6 +180,8 @@ pub struct Conv {
     pub feature_groups: usize,
     /// The number of groups that the input batch forms.
     pub batch_groups: usize,
+    /// Whether each output must be a sum of the products as they are written.
+    pub direct: bool,
 }
 
 /// A permutation of an array's dimensions.

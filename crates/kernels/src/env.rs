@@ -1,7 +1,7 @@
 //! What a kernel is given besides its buffers: threads, scratch memory and generated code.
 
 use std::cell::UnsafeCell;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// A fork-join over a pool of threads.
 pub trait Parallel: Sync {
@@ -19,6 +19,26 @@ pub trait Parallel: Sync {
     fn lend(&self, _bytes: usize, _work: &mut dyn FnMut(*mut u8)) -> bool {
         false
     }
+}
+
+/// One packed form of an operand. Equal ones hold the same bytes, whichever product asks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Packing {
+    /// Its size.
+    pub bytes: usize,
+    pub(crate) form: Arc<[isize]>,
+}
+
+/// Keeps the packed forms of operands that do not change.
+pub trait Keeper: Sync {
+    /// Lends `work` a packed form of the operand whose first element has this address, or else gives `false`. A new copy
+    /// is 64-aligned and initialised, and `pack` writes it.
+    fn with_packed(
+        &self,
+        operand: (*const u8, &Packing),
+        pack: &mut dyn FnMut(*mut u8),
+        work: &mut dyn FnMut(*const u8),
+    ) -> bool;
 }
 
 #[repr(align(64))]
@@ -84,11 +104,13 @@ pub struct Env<'a> {
     pub epilogue: Option<Epilogue<'a>>,
     /// Needed by a [`Sort`](crate::Sort) without keys.
     pub comparator: Option<Comparator<'a>>,
+    /// Spares a contraction the packing of its weights.
+    pub keeper: Option<&'a dyn Keeper>,
 }
 
 impl<'a> Env<'a> {
     /// An environment with no generated code.
     pub fn new(parallel: &'a dyn Parallel, shared_scratch: *mut u8) -> Self {
-        Self { parallel, shared_scratch, epilogue: None, comparator: None }
+        Self { parallel, shared_scratch, epilogue: None, comparator: None, keeper: None }
     }
 }

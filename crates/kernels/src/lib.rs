@@ -42,7 +42,7 @@ mod x86;
 pub use angles::{Angle, sines};
 pub use call::*;
 pub use contract::peak::peak_rate;
-pub use env::{Comparator, Env, Epilogue, Parallel, Scratch, Serial};
+pub use env::{Comparator, Env, Epilogue, Keeper, Packing, Parallel, Scratch, Serial};
 pub use float_mode::FloatMode;
 pub use isa::{Isa, trip_by_trip, vectorised};
 pub use machine::Machine;

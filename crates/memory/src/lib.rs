@@ -26,12 +26,15 @@ pub mod layout;
 mod memory;
 mod options;
 mod pool;
+mod spare;
 mod strided;
 mod system;
 
 pub use feed::{Feed, FeedQueue};
 pub use memory::{Block, Memory, MemoryStats, Purpose};
 pub use options::{Allocator, Limit, MemoryOptions, Strategy};
+#[doc(hidden)]
+pub use spare::Spare;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

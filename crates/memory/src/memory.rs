@@ -1,5 +1,6 @@
 //! A device's memory: its limit, its statistics, and the blocks that are in use.
 
+use crate::spare::{Spare, Spares};
 use crate::system::Global;
 use crate::{ALIGNMENT, Allocator, Limit, MemoryOptions, Strategy, lock, pool::Pool};
 use phlox_shape::{ArrayShape, Error, Result, ensure};
@@ -87,6 +88,8 @@ struct Shared {
     largest: AtomicUsize,
     allocations: AtomicUsize,
     books: Mutex<Books>,
+    /// None if none are to be kept.
+    spares: Option<Spares>,
 }
 
 /// One device's memory. Clones share it.
@@ -156,28 +159,45 @@ impl Memory {
         }
         let [in_use, peak, largest, allocations] = Default::default();
         let (strategy, books) = (options.strategy.clone(), Mutex::new(books));
-        Ok(Self(Arc::new(Shared { strategy, limit, in_use, peak, largest, allocations, books })))
+        let spares = options.keep_packed.then(Spares::default);
+        Ok(Self(Arc::new(Shared { strategy, limit, in_use, peak, largest, allocations, books, spares })))
     }
 
     /// Gives the error that [`Memory::allocate`] would if the block were over the limit now.
     pub fn check(&self, purpose: Purpose) -> Result<()> {
-        let fits = self.0.in_use.load(Relaxed).saturating_add(purpose.bytes()) <= self.0.limit;
-        if fits { Ok(()) } else { Err(self.0.exhausted(purpose, "")) }
+        let fits = || self.0.in_use.load(Relaxed).saturating_add(purpose.bytes()) <= self.0.limit;
+        if fits() || self.reclaim() && fits() { Ok(()) } else { Err(self.0.exhausted(purpose, "")) }
     }
 
     /// A new block. The error is `ResourceExhausted`, and names the largest blocks.
     pub fn allocate(&self, purpose: Purpose) -> Result<Block> {
+        let attempt = || self.within(self.0.limit, purpose);
+        let block = attempt().or_else(|cause| if self.reclaim() { attempt() } else { Err(cause) });
+        block.map_err(|cause| self.0.exhausted(purpose, cause))
+    }
+
+    /// A block that `fill` writes and then says whether to keep, if there is plenty of room for it.
+    #[doc(hidden)]
+    pub fn spare(&self, bytes: usize, fill: impl FnOnce(*mut u8) -> bool) -> Option<Spare> {
+        self.0.spares.as_ref()?.add(|| self.within(self.0.limit / 2, Purpose::Temporary(bytes)).ok(), fill)
+    }
+
+    fn reclaim(&self) -> bool {
+        self.0.spares.as_ref().is_some_and(Spares::reclaim)
+    }
+
+    /// A block that brings the bytes in use to no more than `limit`. The error is the cause, if that is not the limit.
+    fn within(&self, limit: usize, purpose: Purpose) -> Result<Block, &'static str> {
         let (shared, bytes) = (&*self.0, purpose.bytes());
         if bytes == 0 {
             let address = NonNull::without_provenance(const { std::num::NonZero::new(ALIGNMENT).unwrap() });
             return Ok(Block { address, bytes, memory: self.clone() });
         }
-        let claim = |used: usize| used.checked_add(bytes).filter(|&total| total <= shared.limit);
-        let before =
-            shared.in_use.fetch_update(Relaxed, Relaxed, claim).map_err(|_| shared.exhausted(purpose, ""))?;
+        let claim = |used: usize| used.checked_add(bytes).filter(|&total| total <= limit);
+        let before = shared.in_use.fetch_update(Relaxed, Relaxed, claim).map_err(|_| "")?;
         let Some(address) = self.obtain(purpose) else {
             shared.in_use.fetch_sub(bytes, Relaxed);
-            return Err(shared.exhausted(purpose, "no free block is that large; "));
+            return Err("no free block is that large; ");
         };
         for (record, value) in [(&shared.peak, before + bytes), (&shared.largest, bytes)] {
             if record.load(Relaxed) < value {

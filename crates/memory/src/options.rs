@@ -92,11 +92,20 @@ impl FromStr for Limit {
 }
 
 /// How to manage a device's memory.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MemoryOptions {
     /// Where it comes from.
     pub strategy: Strategy,
     /// How much may be in use. The default is a [`Limit::Fraction`] of 1.
     pub limit: Option<Limit>,
+    /// Whether the packed forms of weights are kept from one run to the next, while half of the limit is free. They count
+    /// as in use, and go when anything else needs the room. The default is `true`.
+    pub keep_packed: bool,
+}
+
+impl Default for MemoryOptions {
+    fn default() -> Self {
+        Self { strategy: Strategy::default(), limit: None, keep_packed: true }
+    }
 }

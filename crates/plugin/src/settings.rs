@@ -5,8 +5,16 @@ use phlox_client::{ClientOptions, CompileOptions};
 use std::{fmt::Display, path::PathBuf, str::FromStr, time::Duration};
 
 /// The options that a variable `PHLOX_NAME` sets.
-const VARIABLES: [&str; 7] =
-    ["threads", "memory_limit", "collective_timeout", "dump_dir", "dump_arguments", "keep_denormals", "cpu"];
+const VARIABLES: [&str; 8] = [
+    "threads",
+    "memory_limit",
+    "keep_packed",
+    "collective_timeout",
+    "dump_dir",
+    "dump_arguments",
+    "keep_denormals",
+    "cpu",
+];
 
 #[derive(Default)]
 pub struct Settings {
@@ -70,6 +78,7 @@ impl Settings {
             "asynchronous" => self.client.synchronous = !flag(text)?,
             "threads" => self.client.threads = Some(parse(text)?),
             "memory_limit" => self.client.memory.limit = Some(parse(text)?),
+            "keep_packed" => self.client.memory.keep_packed = flag(text)?,
             "collective_timeout" => self.client.collective_timeout = seconds(text)?,
             "cache_dir" => self.client.cache.folder = Some(text.into()),
             "dump_dir" => self.dump = Some(text.into()),

@@ -1,5 +1,6 @@
 //! Loaded machine code, and what an executable adds to it.
 
+use super::Copies;
 use super::host::Bindings;
 use crate::backend::{Code, Compiled, Encoded, own};
 use crate::compile::{self, Settings};
@@ -34,6 +35,8 @@ pub(super) struct Bound {
     pub cost_ns: u64,
     /// What the last run took, unless the program is surely tiny. With a loop or a host op it starts as endless.
     pub measured_ns: Option<AtomicU64>,
+    /// For each constant.
+    pub packed: Vec<Copies>,
 }
 
 fn encode(program: &Program) -> Result<Vec<u8>> {
@@ -114,6 +117,7 @@ impl Bound {
             has_effects: ops().any(Op::has_side_effect),
             only_moves: is_idle && !loops && !bindings.exchanges && !bindings.reaches_out,
             measured_ns: (first_ns >= TIMED_NS).then(|| AtomicU64::new(first_ns)),
+            packed: loaded.constants().map(|_| Copies::default()).collect(),
             bindings,
             cost_ns,
         })

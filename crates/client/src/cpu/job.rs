@@ -1,5 +1,6 @@
 //! One device's share of a run, from its arguments being ready to its results being so.
 
+use super::packed::RunKeeper;
 use super::runs::Seat;
 use crate::arguments::may_fit;
 use crate::event::cancelled;
@@ -155,6 +156,9 @@ impl Task {
         let (input, parameter) = (&self.inputs[i], &self.executable.parameters()[i]);
         let (source, wanted) = (input.value.storage.address(), &parameter.shape);
         let result = parameter.result.map(|result| self.outputs[result].storage.address());
+        if input.in_place {
+            input.value.storage.packed.forget();
+        }
         let Some(found) = input.other_shape.as_ref().map(|bounds| input.value.shape(bounds)) else {
             if let Some(result) = result.filter(|_| !input.in_place) {
                 // SAFETY: the result's memory is new, and an alias pairs arrays of one size.
@@ -237,10 +241,12 @@ impl Task {
         let block = arena.as_ref().and_then(|arena| arena.0.as_ref());
         let arena = block.map_or(std::ptr::without_provenance_mut(phlox_memory::ALIGNMENT), Block::as_ptr);
         let host = |call: &HostCall| self.host(call, stop);
+        let keeper = RunKeeper::new(self, stop);
         let mut launch = Launch::new(&self.device.runtime().pool, &arguments, &results, arena);
         (launch.stop, launch.observer) =
             (Some(stop), self.options.observer.as_deref().map(|observer| observer as _));
         launch.host = Some(&host);
+        launch.keeper = Some(&keeper);
         launch.self_contained = &self.executable.bound().bindings.self_contained;
         launch.threads = self.options.threads.into_iter().chain(state.settings.threads).min();
         launch.rehearsal = self.options.rehearsal.as_deref();

@@ -6,6 +6,7 @@ mod copy;
 mod dispatch;
 mod host;
 mod job;
+mod packed;
 mod queue;
 mod runs;
 mod transfer;
@@ -23,6 +24,8 @@ use runs::Launches;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+pub(crate) use packed::Copies;
 
 const MOST_DEVICES: usize = 4096;
 

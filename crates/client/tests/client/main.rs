@@ -33,6 +33,7 @@ mod functions;
 mod hardening;
 mod memory;
 mod mocks;
+mod packed;
 mod plugins;
 mod portable;
 mod processes;

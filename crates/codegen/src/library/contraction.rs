@@ -3,7 +3,7 @@
 use super::Library;
 use crate::{array, view::View};
 use phlox_executor::program::Start;
-use phlox_hlo::{Computation, Convolution, InstrId, Op};
+use phlox_hlo::{Computation, Convolution, InstrId, Op, OperandPrecision};
 use phlox_kernels::{Call, Conv, ConvDim, Dim, Gemm, GemmAxis, GemmTypes, RaggedDot, RaggedMode};
 use phlox_shape::{ArrayShape, ElementType};
 
@@ -157,6 +157,7 @@ pub(super) fn convolution(
         spatial: spatial.collect(),
         feature_groups: conv.feature_groups,
         batch_groups: conv.batch_groups,
+        direct: conv.precision.operands.contains(&OperandPrecision::Highest),
     }
 }
 

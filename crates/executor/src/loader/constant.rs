@@ -26,6 +26,10 @@ impl Constant {
         Ok(Self { bytes: copy.into(), start })
     }
 
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        self.as_ptr().addr()..self.bytes.as_ptr_range().end.addr()
+    }
+
     pub fn as_ptr(&self) -> *const u8 {
         self.bytes[self.start..].as_ptr()
     }

@@ -113,6 +113,7 @@ fn conv(label: &str, [batch, side, inputs, outputs, window, stride, groups]: [us
                 output_batch: y[0],
                 output_feature: y[1],
                 spatial: vec![dim(2), dim(3)],
+                direct: false,
                 feature_groups,
                 batch_groups,
             };

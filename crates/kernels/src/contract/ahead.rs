@@ -3,14 +3,14 @@
 
 use super::gather::Source;
 use super::index::Index;
-use super::tile::LineRun;
+use super::tile::{LineRun, Panels};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
 const CAPACITY: usize = 128;
 /// Hardware prefetching takes over after this many lines of a row.
 const ROW_LINES: usize = 64;
-const LINE: usize = 64;
+pub(super) const LINE: usize = 64;
 
 /// Rows of an operand that have yet to be listed.
 pub(super) struct Upcoming<'a> {
@@ -19,6 +19,15 @@ pub(super) struct Upcoming<'a> {
     pub bytes: usize,
     pub rows: (&'a Index, Range<usize>),
     pub columns: (&'a Index, Range<usize>),
+}
+
+/// Rows of packed panels that have yet to be listed.
+pub(super) struct UpcomingPanels {
+    pub panels: Panels,
+    /// The lines of each panel.
+    pub each: usize,
+    /// The lines of all of them in turn.
+    pub lines: Range<usize>,
 }
 
 pub(super) struct Lines {
@@ -59,6 +68,20 @@ impl Lines {
             for _ in rows.clone() {
                 list((start + walk.step()).offset.wrapping_add(part.start as isize), part.len());
             }
+        }
+    }
+
+    /// Takes up to `count` lines from `block`, in runs that are short enough for any microkernel's call.
+    #[inline(always)]
+    pub fn add_panels(&mut self, block: &mut UpcomingPanels, count: usize) {
+        let UpcomingPanels { panels, each, lines } = block;
+        let end = lines.end.min(lines.start + count);
+        while lines.start < end && self.len < CAPACITY {
+            let (panel, line) = (lines.start / *each, lines.start % *each);
+            let run = (*each - line).min(end - lines.start).min(ROW_LINES / 4);
+            self.lines[self.len]
+                .write((panels.first.wrapping_add(panel * panels.panel_step + line * LINE), run));
+            (self.len, lines.start) = (self.len + 1, lines.start + run);
         }
     }
 

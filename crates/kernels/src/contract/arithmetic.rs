@@ -11,6 +11,8 @@ use phlox_shape::{bf16, f16};
 #[derive(Clone, Copy)]
 pub(crate) struct Reader {
     pub gather: unsafe fn(Isa, &Block),
+    /// The same for consecutive elements.
+    pub convert: unsafe fn(Isa, *const u8, *mut u8, isize, usize),
     /// The size of an element in the operand.
     pub bytes: usize,
     /// Whether nothing changes, so that the operand can be read where it is.
@@ -19,10 +21,10 @@ pub(crate) struct Reader {
 
 impl Reader {
     fn converting<S: Cast<D>, D: Copy>() -> Self {
-        Self { gather: gather::<S, D>, bytes: size_of::<S>(), verbatim: false }
+        Self { gather: gather::<S, D>, convert: scatter::<S, D>, bytes: size_of::<S>(), verbatim: false }
     }
 
-    fn copying(ty: ElementType) -> Self {
+    pub fn copying(ty: ElementType) -> Self {
         let reader = match ty.bytes() {
             1 => Self::converting::<u8, u8>(),
             2 => Self::converting::<u16, u16>(),

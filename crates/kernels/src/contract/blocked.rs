@@ -7,6 +7,7 @@
 use super::arithmetic::Arithmetic;
 use super::grid::Choice;
 use super::index::{Bounds, Index, Point};
+use super::kept::Kept;
 use super::problem::{Axis, Problem, index};
 use crate::Isa;
 use crate::plan::Needs;
@@ -117,6 +118,7 @@ pub(super) struct Blocked {
     pub areas: Areas,
     pub needs: Needs,
     pub choice: Choice,
+    pub kept: Option<Kept>,
 }
 
 impl Blocked {
@@ -212,7 +214,7 @@ impl Blocked {
                 + 60.0 * batch as f64,
         };
         let swapped = p.swapped;
-        Self {
+        let plan = Self {
             isa,
             arithmetic,
             swapped,
@@ -229,7 +231,9 @@ impl Blocked {
             areas,
             needs,
             choice: Choice::default(),
-        }
+            kept: None,
+        };
+        Self { kept: plan.worth_keeping(p.types.b), ..plan }
     }
 }
 

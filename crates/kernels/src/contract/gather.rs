@@ -181,7 +181,7 @@ unsafe fn convert<S: Cast<D>, D: Copy>(from: *const S, stride: isize, to: *mut D
     }
 }
 
-/// Writes `len` finished sums to the output, `stride` elements apart.
+/// Converts `len` consecutive elements, and writes them `stride` apart.
 ///
 /// # Safety
 /// The CPU must have `isa`, and both rows hold `len` elements of their types.

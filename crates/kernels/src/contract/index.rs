@@ -137,6 +137,12 @@ impl Index {
         Self { axes, run_axes: 1 + usize::from(blocked), run, len, last, alike }
     }
 
+    /// Numbers that tell it from every other index without padding.
+    pub fn description(&self) -> impl Iterator<Item = isize> {
+        let axes = self.axes.iter().flat_map(|(size, step)| [*size as isize, step.offset]);
+        [self.len as isize, self.axes.len() as isize].into_iter().chain(axes)
+    }
+
     /// Whether all elements are evenly spaced.
     pub fn is_linear(&self) -> bool {
         self.run.len >= self.len

@@ -1,4 +1,4 @@
-//! Contractions: matrix products and convolutions, which are all reduced to [`Problem`]s.
+//! Contractions: matrix products and convolutions, which are reduced to [`Problem`]s or go by Winograd's method.
 
 mod ahead;
 mod arithmetic;
@@ -7,6 +7,7 @@ mod conv;
 mod gather;
 mod grid;
 mod index;
+mod kept;
 mod lanewise;
 mod pack;
 pub(crate) mod peak;
@@ -16,6 +17,7 @@ mod run;
 mod shared;
 mod task;
 pub(crate) mod tile;
+mod winograd;
 
 use crate::isa::flushes_denormals;
 use crate::plan::{Kernel, Needs};
@@ -26,6 +28,7 @@ use blocked::Blocked;
 use lanewise::Lanewise;
 use phlox_shape::{Error, Result};
 use problem::{Axis, Problem};
+use winograd::Winograd;
 
 pub(crate) fn plan_gemm(spec: &Gemm, isa: Isa) -> Result<Box<dyn Kernel>> {
     check_types(spec.types)?;
@@ -37,7 +40,9 @@ pub(crate) fn plan_gemm(spec: &Gemm, isa: Isa) -> Result<Box<dyn Kernel>> {
 
 pub(crate) fn plan_conv(spec: &Conv, isa: Isa) -> Result<Box<dyn Kernel>> {
     check_types(spec.types)?;
-    Ok(plan(conv::problems(spec)?, isa))
+    let problems = conv::problems(spec)?;
+    let Some(part) = Winograd::new(spec, isa) else { return Ok(plan(problems, isa)) };
+    Ok(Box::new(Contraction { outputs: part.outputs(), parts: vec![Part::Winograd(Box::new(part))] }))
 }
 
 fn check_types(GemmTypes { a, b, c }: GemmTypes) -> Result<()> {
@@ -73,6 +78,7 @@ impl Arrays {
 enum Part {
     Blocked(Box<Blocked>),
     Lanewise(Box<Lanewise>),
+    Winograd(Box<Winograd>),
 }
 
 impl Part {
@@ -88,6 +94,7 @@ impl Part {
         match self {
             Self::Blocked(part) => part.needs,
             Self::Lanewise(part) => part.needs,
+            Self::Winograd(part) => part.needs,
         }
     }
 
@@ -95,6 +102,7 @@ impl Part {
         match self {
             Self::Blocked(part) => part.finishes_in(grain),
             Self::Lanewise(part) => part.finishes_in(grain),
+            Self::Winograd(part) => part.finishes_in(grain),
         }
     }
 }
@@ -117,7 +125,7 @@ impl Kernel for Contraction {
     fn borrowed_scratch(&self, threads: usize) -> usize {
         let each = self.parts.iter().map(|part| match part {
             Part::Blocked(part) => part.borrowed_scratch(threads),
-            Part::Lanewise(_) => 0,
+            Part::Lanewise(_) | Part::Winograd(_) => 0,
         });
         each.max().unwrap_or(0)
     }
@@ -135,6 +143,7 @@ impl Kernel for Contraction {
                         part.run(&arrays, 0..part.c.rows.len, 0..part.a.columns.len, inner)
                     }
                     Part::Lanewise(part) => part.run(&arrays, inner),
+                    Part::Winograd(part) => part.run(&arrays, inner),
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Preparing the operands of a blocked product for the microkernel.
 
+use super::arithmetic::Arithmetic;
 use super::blocked::{Access, BAND, Blocked, TURN_WORDS};
 use super::gather::{Block, ONE_PANEL, Source, interleave};
 use super::tile::{MAX_ROWS, Panels, Segment, Strip};
@@ -34,20 +35,20 @@ impl Blocked {
             (scratch.wrapping_add(self.areas.b), k.len().div_ceil(group) * width * word);
         let panels = Panels { first, row_step: (width * word) as isize, panel_step, columns };
         // SAFETY: the plan reserved room for the panels.
-        unsafe { self.pack(source, k, n, panels, scratch) };
+        unsafe { self.pack((source, &self.arithmetic), k, n, panels, scratch) };
         panels
     }
 
     /// Copies rows `k` and columns `n` of `b` into panels that have room for them.
     pub(super) unsafe fn pack(
         &self,
-        source: Source,
+        (source, arithmetic): (Source, &Arithmetic),
         k: Range<usize>,
         n: Range<usize>,
         panels: Panels,
         scratch: *mut u8,
     ) {
-        let (tiles, group, b) = (&self.arithmetic.tiles, self.arithmetic.group, &self.b);
+        let (tiles, group, b) = (&arithmetic.tiles, arithmetic.group, &self.b);
         let (to, row_bytes) = (panels.first.cast_mut(), panels.row_step as usize);
         let (width, panel_words) = (row_bytes / tiles.word, panels.panel_step / tiles.word);
         // SAFETY: the caller's promise.
@@ -58,13 +59,20 @@ impl Blocked {
             }
             if self.b_access == Access::Columns {
                 for (i, n) in chunks(n, width).enumerate() {
-                    self.turn_panel(source, k.clone(), n, to.add(i * panels.panel_step), width, scratch);
+                    self.turn_panel(
+                        (source, arithmetic),
+                        k.clone(),
+                        n,
+                        to.add(i * panels.panel_step),
+                        width,
+                        scratch,
+                    );
                 }
             } else if group > 1 {
                 self.interleave_rows(source, k, n, panels, scratch);
             } else {
                 let (rows, columns, panels) = ((&b.rows, k), (&b.columns, n), (width, panel_words));
-                (self.arithmetic.b.gather)(
+                (arithmetic.b.gather)(
                     self.isa,
                     &Block { source, rows, columns, to, row_step: width, panels },
                 );
@@ -80,19 +88,19 @@ impl Blocked {
     /// Packs one panel of a column-major `b`.
     unsafe fn turn_panel(
         &self,
-        source: Source,
+        (source, arithmetic): (Source, &Arithmetic),
         k: Range<usize>,
         n: Range<usize>,
         to: *mut u8,
         width: usize,
         scratch: *mut u8,
     ) {
-        let (word, group, b) = (self.arithmetic.tiles.word, self.arithmetic.group, &self.b);
+        let (word, group, b) = (arithmetic.tiles.word, arithmetic.group, &self.b);
         let row_bytes = (width * word) as isize;
         // SAFETY: the panel has a row for each word, and the turning area holds `TURN_WORDS` of each column.
         unsafe {
             if b.is_plain()
-                && self.arithmetic.b.verbatim
+                && arithmetic.b.verbatim
                 && b.rows.run.stride == 1
                 && k.len().is_multiple_of(group)
             {
@@ -108,7 +116,7 @@ impl Blocked {
                 }
                 let (rows, columns) = ((&b.columns, n.clone()), (&b.rows, k));
                 let block = Block { source, rows, columns, to: turn, row_step, panels: ONE_PANEL };
-                (self.arithmetic.b.gather)(self.isa, &block);
+                (arithmetic.b.gather)(self.isa, &block);
                 let (from, to) = (
                     (turn.cast_const(), (TURN_WORDS * word) as isize),
                     to.add(i * TURN_WORDS * width * word),

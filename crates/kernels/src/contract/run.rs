@@ -4,6 +4,8 @@ use super::Arrays;
 use super::blocked::{BAND, Blocked, Matrix};
 use super::gather::Source;
 use super::grid::{Demand, Grid};
+use super::kept::Kept;
+use super::shared::Packed;
 use super::task::Task;
 use super::tile::{MAX_ROWS, Panels, Strip};
 use crate::Env;
@@ -34,15 +36,35 @@ impl Blocked {
         let may_share = !k.is_empty() && k.len() == self.a.columns.len;
         let demand = Demand { rows: m.len(), threads, whole_rows, may_share };
         let grid = self.grid(demand);
-        // SAFETY: the caller's promise, and the copy has the size that was asked for.
+        let b = if self.swapped { &arrays.a } else { &arrays.b };
+        // SAFETY: the caller's promise, and each copy has the size that was asked for.
         unsafe {
-            let mut with_copy = |copy: *mut u8| {
-                let copy = Shared::new(copy);
-                self.pack_shared(if self.swapped { &arrays.a } else { &arrays.b }, &copy, env.parallel);
-                self.run_grid(arrays, Some(&copy), (m.clone(), k.clone()), (grid, threads), env);
+            let multiply = |copy: Option<&Packed>| {
+                self.run_grid(arrays, copy, (m.clone(), k.clone()), (grid, threads), env)
+            };
+            if let (Some(Kept { packing, stored }), Some(keeper), true) = (&self.kept, env.keeper, may_share)
+            {
+                let copy =
+                    |first| Packed { first: Shared::new(first), layout: self.layout(stored), is_kept: true };
+                let operand =
+                    b.get().wrapping_offset(self.b.origin.offset * self.arithmetic.b.bytes as isize);
+                let pack = &mut |first| self.pack_all(b, (&copy(first), stored), env.parallel);
+                let work = &mut |first: *const u8| multiply(Some(&copy(first.cast_mut())));
+                if keeper.with_packed((operand, packing), pack, work) {
+                    return;
+                }
+            }
+            let mut with_copy = |first: *mut u8| {
+                let copy = Packed {
+                    first: Shared::new(first),
+                    layout: self.layout(&self.arithmetic),
+                    is_kept: false,
+                };
+                self.pack_all(b, (&copy, &self.arithmetic), env.parallel);
+                multiply(Some(&copy));
             };
             if !grid.shares_panels || !env.parallel.lend(self.shared_bytes(), &mut with_copy) {
-                self.run_grid(arrays, None, (m, k), (grid, threads), env);
+                multiply(None);
             }
         }
     }
@@ -50,7 +72,7 @@ impl Blocked {
     unsafe fn run_grid(
         &self,
         arrays: &Arrays,
-        copy: Option<&Shared<u8>>,
+        copy: Option<&Packed>,
         (m, k): (Range<usize>, Range<usize>),
         (Grid { down, across, .. }, threads): (Grid, usize),
         env: &Env,
@@ -89,7 +111,7 @@ impl Blocked {
                     origin: self.b.origin + self.b.batch.point(batch),
                     bounds: &self.b.bounds,
                 },
-                packed: copy.map(|copy| self.shared_batch(copy.get(), batch)),
+                packed: copy.map(|copy| (copy, batch)),
                 c: arrays.c.get(),
                 c_origin: self.c.origin.offset + self.c.batch.point(batch).offset,
                 m: rows,

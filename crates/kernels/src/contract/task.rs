@@ -1,9 +1,10 @@
 //! The loops of one task of a blocked product.
 
-use super::ahead::{Lines, Upcoming};
+use super::ahead::{LINE, Lines, Upcoming, UpcomingPanels};
 use super::blocked::{Access, BAND, Blocked, MAX_SEGMENTS};
 use super::gather::Source;
 use super::index::{Point, Walk};
+use super::shared::Packed;
 use super::tile::{MAX_ROWS, Segment, Strip};
 use crate::Epilogue;
 use smallvec::SmallVec;
@@ -20,8 +21,8 @@ pub(super) struct Task<'a> {
     pub plan: &'a Blocked,
     pub a: Source<'a>,
     pub b: Source<'a>,
-    /// This batch's part of the packed copy of `b`, if the tasks share one.
-    pub packed: Option<*const u8>,
+    /// The packed copy of `b`, if the tasks share one, and this task's batch.
+    pub packed: Option<(&'a Packed, usize)>,
     pub c: *mut u8,
     pub c_origin: isize,
     pub m: Range<usize>,
@@ -35,7 +36,7 @@ pub(super) struct Task<'a> {
 
 /// The height of the next strip. Two rows alone cannot keep the multipliers busy, so the last two strips share.
 #[inline(always)]
-fn strip_rows(left: usize, height: usize) -> usize {
+pub(super) fn strip_rows(left: usize, height: usize) -> usize {
     if left > height && left <= height + 2 { (left / 2).next_multiple_of(2) } else { left.min(height) }
 }
 
@@ -60,12 +61,30 @@ impl Task<'_> {
         start..self.k.end.min(start + self.plan.depth)
     }
 
+    /// The terms and columns of the block after `k`. A thread's next task is usually the next columns.
+    fn next_block(&self, k: &Range<usize>) -> (Range<usize>, Range<usize>) {
+        let Range { start, end } = self.n;
+        if k.end < self.k.end {
+            (self.depth_from(k.end), start..end)
+        } else {
+            (self.depth_from(self.k.start), end..self.plan.b.columns.len.min(2 * end - start))
+        }
+    }
+
+    /// That block's part of a kept copy of `b`.
+    fn upcoming_panels(&self, k: &Range<usize>) -> Option<UpcomingPanels> {
+        let ((copy, batch), (k, n)) = (self.packed.filter(|packed| packed.0.is_kept)?, self.next_block(k));
+        let each = (k.len().div_ceil(self.plan.arithmetic.group) * copy.layout.row).div_ceil(LINE);
+        let lines = 0..each * n.len().div_ceil(self.plan.arithmetic.tiles.width());
+        Some(UpcomingPanels { panels: copy.panels(batch, k.start, &n), each, lines })
+    }
+
     /// What the block after `k` will read from memory before it can start. That is `b` if it is packed, and both
     /// operands of a weight gradient, which reads them in place and only once.
     fn upcoming(&self, k: &Range<usize>) -> [Option<Upcoming<'_>>; 2] {
         let Blocked { a, b, a_access, b_access, arithmetic, .. } = self.plan;
-        let (mut k, mut n) = (self.depth_from(k.end), self.n.clone());
-        let gradient = *a_access == Access::Clipped && !k.is_empty();
+        let gradient = *a_access == Access::Clipped && k.end < self.k.end;
+        let (k, n) = self.next_block(k);
         // The bands overlap in memory, so the last one stands for all.
         let band = self.m.end.saturating_sub(a.rows.alike).max(self.m.start)..self.m.end;
         let of_a = gradient.then(|| Upcoming {
@@ -74,10 +93,6 @@ impl Task<'_> {
             rows: (&a.columns, k.clone()),
             columns: (&a.rows, band),
         });
-        if k.is_empty() {
-            // A thread's next task is usually the next columns.
-            (k, n) = (self.depth_from(self.k.start), n.end..b.columns.len.min(n.end + n.len()));
-        }
         let is_packed_here = *b_access != Access::InPlace && self.packed.is_none();
         let of_b = (gradient || b.far && is_packed_here && !n.is_empty()).then(|| {
             let (rows, columns) = ((&b.rows, k), (&b.columns, n));
@@ -163,6 +178,8 @@ impl Task<'_> {
         let (mut lines, strips) = (Lines::new(), self.m.len().div_ceil(height).max(1));
         let mut upcoming =
             self.upcoming(&k).map(|block| block.map(|block| (block.rows.1.len().div_ceil(strips), block)));
+        let mut upcoming_panels =
+            self.upcoming_panels(&k).map(|block| (block.lines.len().div_ceil(strips), block));
         let (mut row, mut band, mut finished) = (self.m.start, self.m.start..self.m.start, 0..0);
         let (mut a, mut c, mut offsets) = ([self.a.base; MAX_ROWS], [self.c; MAX_ROWS], [0; MAX_ROWS]);
         // SAFETY: `a` is read in place only within its bounds. Everything else is in the areas that the plan
@@ -170,7 +187,10 @@ impl Task<'_> {
         unsafe {
             let copy = self.scratch.add(plan.areas.a);
             let panels = match self.packed {
-                Some(packed) => plan.shared_panels(packed, k.start, self.n.start, self.n.len()),
+                Some((copy, batch)) if copy.is_kept => {
+                    plan.widened(copy.panels(batch, k.start, &self.n), &k, self.scratch)
+                }
+                Some((copy, batch)) => copy.panels(batch, k.start, &self.n),
                 None => plan.panels(self.b, k.clone(), self.n.clone(), self.scratch),
             };
             let start = if plan.arithmetic.biased {
@@ -213,6 +233,9 @@ impl Task<'_> {
                 }
                 for (rows_per_strip, block) in upcoming.iter_mut().flatten() {
                     lines.add(block, *rows_per_strip);
+                }
+                if let Some((lines_per_strip, block)) = &mut upcoming_panels {
+                    lines.add_panels(block, *lines_per_strip);
                 }
                 let (accumulate, ahead) = (k.start > self.k.start, Cell::new(lines.take()));
                 tiles.multiply(

@@ -26,7 +26,11 @@ pub(crate) fn of(ty: ElementType, isa: Isa) -> Option<Tiles> {
 
 /// Words of four unsigned bytes in `a` and four signed ones in `b`, summed as s32.
 pub(crate) fn byte_quads(isa: Isa) -> Option<Tiles> {
-    (isa == Isa::Avx512 && is_x86_feature_detected!("avx512vnni")).then_some(Quads::TILES)
+    match isa {
+        Isa::Avx512 if is_x86_feature_detected!("avx512vnni") => Some(Quads16::TILES),
+        Isa::Avx2 if is_x86_feature_detected!("avxvnni") => Some(Quads8::TILES),
+        _ => None,
+    }
 }
 
 /// Words of two s16, summed as s32.
@@ -185,7 +189,7 @@ vectors! {
 
 vectors! {
     "avx512f,avx512vnni", __m512i, [1: 2 4 6, 2: 2 4 6, 3: 2 4 6, 4: 2 4 6];
-    Quads: [i32; 16] in __m512i, _mm512_add_epi32, |a, b, sum| _mm512_dpbusd_epi32(sum, a, b);
+    Quads16: [i32; 16] in __m512i, _mm512_add_epi32, |a, b, sum| _mm512_dpbusd_epi32(sum, a, b);
 }
 
 vectors! {
@@ -200,6 +204,11 @@ vectors! {
     F32x8: [f32; 8] in __m256, _mm256_add_ps, |a, b, sum| _mm256_fmadd_ps(a, b, sum);
     F64x4: [f64; 4] in __m256d, _mm256_add_pd, |a, b, sum| _mm256_fmadd_pd(a, b, sum);
     Pairs8: [i32; 8] in __m256i, _mm256_add_epi32, |a, b, sum| _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
+}
+
+vectors! {
+    "avx2,avxvnni", __m256i, [1: 2 4 6 8, 2: 2 4 6];
+    Quads8: [i32; 8] in __m256i, _mm256_add_epi32, |a, b, sum| _mm256_dpbusd_avx_epi32(sum, a, b);
 }
 
 vectors! {

@@ -1,4 +1,4 @@
-use crate::harness::{Case, LOANS, Random, Value, encode, epsilon, flushing, indices};
+use crate::harness::{Case, KEPT, LOANS, Random, Value, encode, epsilon, flushing, indices};
 use phlox_kernels::*;
 use phlox_shape::ElementType::{self, *};
 
@@ -130,6 +130,7 @@ fn products_of_several_blocks() {
         }
     }
     check_gemm(random, GemmTypes::uniform(F16), [&[], &[310], &[130], &[650]]);
+    assert!(KEPT.get() >= 50, "only {} runs read a kept copy", KEPT.get());
 }
 
 #[test]
@@ -219,6 +220,7 @@ fn check_conv(
         spatial,
         feature_groups,
         batch_groups,
+        direct: false,
     };
     check(random, Call::Conv(conv), types, [&a, &b], &c, taps.len() * inputs);
 }

@@ -1,6 +1,6 @@
 //! Runs calls on buffers that end at an unreadable page, and checks that threads make no difference.
 
-use phlox_kernels::{Call, Comparator, Env, Epilogue, Isa, Parallel, Plan};
+use phlox_kernels::{Call, Comparator, Env, Epilogue, Isa, Keeper, Packing, Parallel, Plan};
 use phlox_shape::{Complex, ElementType};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -155,6 +155,25 @@ impl Parallel for Pool {
     }
 }
 
+/// Has every operand packed anew, in memory that ends at a fence.
+struct Keeping;
+
+impl Keeper for Keeping {
+    fn with_packed(
+        &self,
+        (_, packing): (*const u8, &Packing),
+        pack: &mut dyn FnMut(*mut u8),
+        work: &mut dyn FnMut(*const u8),
+    ) -> bool {
+        KEPT.set(KEPT.get() + 1);
+        let copy = Fenced::new(packing.bytes.next_multiple_of(64), true);
+        pack(copy.first);
+        work(copy.first);
+        true
+    }
+}
+
+thread_local!(pub static KEPT: Cell<usize> = const { Cell::new(0) });
 thread_local!(pub static LOANS: Cell<usize> = const { Cell::new(0) });
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
@@ -251,7 +270,8 @@ impl Case<'_> {
             taken[begin * element..end * element].iter_mut().enumerate().for_each(swap);
         };
         let epilogue = self.epilogue.map(|_| Epilogue { grain, run: &take });
-        let env = Env { epilogue, comparator: self.comparator, ..Env::new(&parallel, shared.first) };
+        let keeper = (threads == 2).then_some(&Keeping as _);
+        let env = Env { epilogue, comparator: self.comparator, keeper, ..Env::new(&parallel, shared.first) };
         // SAFETY: each buffer has the size that it was given, which is what the call describes.
         let outputs: Vec<_> = unsafe {
             self.inputs

@@ -6,3 +6,4 @@ mod linalg;
 mod order;
 mod running_sums;
 mod streams;
+mod winograd;
