@@ -125,7 +125,8 @@ impl<'c> Translator<'_, 'c> {
     }
 
     pub fn store(&self, access: Access, value: Value) -> Result<()> {
-        let (ty, mut value) = (self.source.ty(value), self.get(value)?);
+        let (ty, is_volatile) = (self.source.ty(value), self.store_may_gain_mask(access, value));
+        let mut value = self.get(value)?;
         let (address, mask) = self.locate(access, ty)?;
         if let Some(mask) = mask {
             let name = if access.offsets.is_some() { "llvm.masked.scatter" } else { "llvm.masked.store" };
@@ -134,10 +135,9 @@ impl<'c> Translator<'_, 'c> {
         if access.count < ty.lanes {
             value = self.shuffle(value, value, 0..access.count as u64)?;
         }
-        Ok(self
-            .builder
-            .build_store(address.into_pointer_value(), value)?
-            .set_alignment(ty.kind.bytes() as u32)?)
+        let store = self.builder.build_store(address.into_pointer_value(), value)?;
+        store.set_volatile(is_volatile)?;
+        Ok(store.set_alignment(ty.kind.bytes() as u32)?)
     }
 
     pub fn prefetch(&self, base: Value, bytes: Value) -> Result<()> {

@@ -1,6 +1,7 @@
 //! One small program for each kind of fault that random or outsized modules have found.
 
 use crate::programs::exact;
+use phlox_compiler::{Hooks, Isa, Options, Stage, compile};
 
 #[test]
 fn shuffles_of_bytes_compile() {
@@ -117,4 +118,27 @@ fn wide_masked_loads_stop_at_the_end_of_the_array() {
         "x = T[1,3,20] parameter(0) start = T[] parameter(1)
         ROOT r = T[1,3,20] reduce-window(x, start), window={size=1x1x20 pad=0_0x0_0x19_0}, to_apply=max",
     );
+}
+
+#[test]
+fn a_choice_between_old_and_new_contents_is_stored_whole() {
+    let state = "(s32[], f32[512], f32[512])";
+    let counter = format!("s = {state} parameter(0) i = s32[] get-tuple-element(s), index=0");
+    let module = format!(
+        "HloModule choice
+        go {{ {counter} n = s32[] constant(99) ROOT r = pred[] compare(i, n), direction=LT }}
+        trip {{ {counter} x = f32[512] get-tuple-element(s), index=1 y = f32[512] get-tuple-element(s), index=2
+            one = s32[] constant(1) j = s32[] add(i, one) sum = f32[512] add(x, x) less = pred[512] compare(sum, y), direction=LT
+            next = f32[512] select(less, sum, x) ROOT r = {state} tuple(j, next, y) }}
+        ENTRY main {{ s = {state} parameter(0) ROOT r = {state} while(s), condition=go, body=trip }}"
+    );
+    let (mut options, mut hooks, assembly) =
+        (Options::default(), Hooks::default(), std::sync::Mutex::new(String::new()));
+    let keep = |_, text: &str| assembly.lock().unwrap().push_str(text);
+    options.isa = Some(Isa::Avx2);
+    hooks.stages = &[Stage::Assembly];
+    hooks.dump = Some(&keep);
+    compile(&module.parse().unwrap(), &options, &hooks).unwrap();
+    let assembly = assembly.lock().unwrap();
+    assert!(assembly.contains("vblendv") && !assembly.contains("maskmov"), "{assembly}");
 }

@@ -2,7 +2,7 @@
 
 use crate::translate::{Llvm, Result, Translator, returned};
 use inkwell::{IntPredicate, types::BasicType};
-use phlox_codegen::kir::{Kind, Type};
+use phlox_codegen::kir::{Access, Inst, Kind, Type, Value};
 use std::ops::Range;
 
 impl<'c> Translator<'_, 'c> {
@@ -30,6 +30,15 @@ impl<'c> Translator<'_, 'c> {
     /// register's worth that proves to be clear, once a wide load is split, can so be loaded whole.
     pub fn load_may_lose_mask(&self, kind: Kind) -> bool {
         self.target.vector_bytes == 32 && kind.bytes() >= self.target.masked_bytes
+    }
+
+    /// Unless it is volatile, LLVM 22 makes the store of a choice between new and old contents a masked one. AVX2's take
+    /// many times as long on AMD's CPUs.
+    pub fn store_may_gain_mask(&self, access: Access, value: Value) -> bool {
+        self.target.vector_bytes == 32
+            && access.count > 1
+            && matches!(self.source.inst(value), Inst::Select(..))
+            && !matches!(self.source.inst(access.base), Inst::Slot(_))
     }
 
     /// The lanes `part` of a mask, at most a register of `kind`, such that LLVM knows nothing about them.
