@@ -72,7 +72,7 @@ fn whole(module: &Module, computation: &Computation) -> Vec<bool> {
         let needs_whole = match action(module, computation, instruction) {
             Some(action) => action == Action::Moves && whole[id.index()],
             // An inner loop that has been split is a call by now.
-            None if matches!(instruction.op, Op::Call { .. }) => false,
+            None if matches!(instruction.op, Op::Call { .. } | Op::Conditional { .. }) => false,
             None => {
                 whole[id.index()] = true;
                 true
@@ -85,6 +85,24 @@ fn whole(module: &Module, computation: &Computation) -> Vec<bool> {
 
 fn parts(z: Value<'_>) -> [Value<'_>; 2] {
     [UnaryOp::Real, UnaryOp::Imag].map(|part| if is_complex(&z.shape()) { z.unary(part) } else { z })
+}
+
+/// A tuple with the real part in place of each `split` element, and the imaginary parts at the end.
+fn apart<'b>(state: Value<'b>, split: &[usize]) -> Value<'b> {
+    let mut elements = state.elements();
+    for &k in split {
+        let [re, im] = parts(elements[k]);
+        elements[k] = re;
+        elements.push(im);
+    }
+    state.builder().tuple(&elements)
+}
+
+fn together<'b>(state: Value<'b>, split: &[usize]) -> Value<'b> {
+    let mut elements = state.elements();
+    let imaginary = elements.split_off(elements.len() - split.len());
+    split.iter().zip(imaginary).for_each(|(&k, im)| elements[k] = elements[k].binary(BinaryOp::Complex, im));
+    state.builder().tuple(&elements)
 }
 
 /// The instruction, in terms of the parts of its operands.
@@ -127,7 +145,7 @@ fn spread<'b>(
         let follows = match instruction.op {
             Op::GetTupleElement(k) => match computation[instruction.operands[0]].op {
                 Op::Parameter(_) => split.contains(&k),
-                ref op => matches!(op, Op::Call { .. }),
+                ref op => matches!(op, Op::Call { .. } | Op::Conditional { .. }),
             },
             Op::Binary(BinaryOp::Complex) | Op::Convert => true,
             // Its copies fuse into whatever reads them.
@@ -139,6 +157,13 @@ fn spread<'b>(
         is_split.push(action.is_some());
         values.push(match action {
             _ if matches!(instruction.op, Op::Parameter(_)) => state,
+            _ if let Op::Conditional { branches } = &instruction.op => {
+                let is_apart = |side: usize, k: usize| {
+                    let argument = &computation[instruction.operands[side + 1]];
+                    argument.op == Op::Tuple && is_split[argument.operands[k].index()]
+                };
+                through_branches(module, branches, &operands, &is_apart)
+            }
             None | Some(Action::Joined) => {
                 b.op_with_shape(instruction.op.clone(), &operands, instruction.shape.clone())
             }
@@ -148,15 +173,40 @@ fn spread<'b>(
     values[computation.root().index()]
 }
 
-/// The elements of a loop's state that are worth splitting.
-fn choose(module: &Module, body: &Computation) -> Option<Vec<usize>> {
+/// A conditional whose branches take the elements that are apart already as their parts, and give theirs so too.
+fn through_branches<'b>(
+    module: &Module,
+    branches: &[ComputationId],
+    operands: &[Value<'b>],
+    is_apart: &dyn Fn(usize, usize) -> bool,
+) -> Value<'b> {
+    let (b, gives) =
+        (operands[0].builder(), |&branch: &ComputationId| choose(module, &module[branch], false));
+    let mut results = Vec::from_iter(branches.iter().filter_map(gives).flatten());
+    results.sort_unstable();
+    results.dedup();
+    let (mut arguments, mut copies) = (vec![operands[0]], Vec::new());
+    for (side, (&branch, &whole)) in branches.iter().zip(&operands[1..]).enumerate() {
+        let split = Vec::from_iter((0..whole.shape().leaf_count()).filter(|&k| is_apart(side, k)));
+        let argument = apart(whole, &split);
+        arguments.push(argument);
+        copies.push(b.computation(module[branch].name(), |b| {
+            let state = together(b.parameter(argument.shape()), &split);
+            apart(spread(b, module, &module[branch], state, &split), &results)
+        }));
+    }
+    together(b.op(Op::Conditional { branches: copies }, &arguments), &results)
+}
+
+/// The elements of a result that are worth splitting. One that `is_carried` is also the next trip's parameter.
+fn choose(module: &Module, body: &Computation, is_carried: bool) -> Option<Vec<usize>> {
     let (whole, root) = (whole(module, body), &body[body.root()]);
     let is_large = |id: InstrId| {
         is_complex(&body[id].shape) && body[id].shape.as_array().is_ok_and(|x| x.elements() >= FEWEST)
     };
     (root.op == Op::Tuple && root.operands.iter().any(|&next| is_large(next))).then_some(())?;
     let mut wanted = Vec::from_iter(root.operands.iter().map(|&next| is_large(next) && !whole[next.index()]));
-    for (id, instruction) in body.iter() {
+    for (id, instruction) in body.iter().filter(|_| is_carried) {
         if let Op::GetTupleElement(k) = instruction.op
             && matches!(body[instruction.operands[0]].op, Op::Parameter(_))
         {
@@ -168,25 +218,7 @@ fn choose(module: &Module, body: &Computation) -> Option<Vec<usize>> {
 
 pub(crate) fn split_loop(site: &Site) -> Rewrite {
     let &Op::While { condition, body } = &site.instruction.op else { return None };
-    let (module, split) = (site.module, choose(site.module, &site.module[body])?);
-    fn apart<'b>(state: Value<'b>, split: &[usize]) -> Value<'b> {
-        let mut elements = state.elements();
-        for &k in split {
-            let [re, im] = parts(elements[k]);
-            elements[k] = re;
-            elements.push(im);
-        }
-        state.builder().tuple(&elements)
-    }
-    fn together<'b>(state: Value<'b>, split: &[usize]) -> Value<'b> {
-        let mut elements = state.elements();
-        let imaginary = elements.split_off(elements.len() - split.len());
-        split
-            .iter()
-            .zip(imaginary)
-            .for_each(|(&k, im)| elements[k] = elements[k].binary(BinaryOp::Complex, im));
-        state.builder().tuple(&elements)
-    }
+    let (module, split) = (site.module, choose(site.module, &site.module[body], true)?);
     site.replace(|b, x| {
         let initial = apart(x[0], &split);
         let copy = |id: ComputationId| {

@@ -2,8 +2,11 @@
 
 use crate::graph::Graph;
 use crate::normal_form::plain_binary;
-use phlox_hlo::{BinaryOp, InstrId, Instruction, Op, WindowDim};
-use phlox_shape::ElementType;
+use phlox_hlo::{BinaryOp, Direction, InstrId, Instruction, Op, UnaryOp, WindowDim};
+use phlox_shape::{ElementType, Scalar};
+
+/// The most updates that are added to one element in turn, where a sum would have grouped them.
+const FEW_UPDATES: usize = 64;
 
 pub(super) fn inline_map(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
     Some(g.map(it.op.called().next()?, &it.operands)?[0])
@@ -61,4 +64,41 @@ pub(super) fn single_element(g: &mut Graph, it: &Instruction) -> Option<InstrId>
     arguments.extend(arrays.iter().map(|&x| g.reshape(x, sizes)));
     let results = g.map(it.op.called().next()?, &arguments)?;
     Some(g.one_or_tuple(&results))
+}
+
+/// A sum along the axis that a scatter into zeros indexes needs only one place on that axis. The gradient of picking one
+/// element of each row has this form.
+pub(super) fn of_few_updates(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
+    let (Op::Reduce { dims, reducer }, &[x, initial]) = (&it.op, &it.operands[..]) else { return None };
+    let negated = g.under(&Op::Unary(UnaryOp::Negate), x);
+    let made = &g[negated.unwrap_or(x)];
+    let (Op::Scatter(scatter), &[zeros, indices, updates]) = (&made.op, &made.operands[..]) else {
+        return None;
+    };
+    let (mut scatter, mut sizes) = (scatter.clone(), g.dims(x));
+    let &[dim] = &scatter.dims.index_map[..] else { return None };
+    let adds = |callee| plain_binary(&g.output.module[callee]) == Some(BinaryOp::Add);
+    let size = std::mem::replace(&mut sizes[dim], 1);
+    let suits = size > FEW_UPDATES
+        && dims.contains(&dim)
+        && scatter.dims.collapsed.contains(&dim)
+        && adds(*reducer)
+        && adds(scatter.combiner)
+        && g.as_number(zeros)?.to_complex().norm() == 0.0
+        // The updates that can meet are those of one batch.
+        && g.elements(indices) <= FEW_UPDATES * scatter.dims.indices_batching.iter().map(|&d| g.dims(indices)[d]).product::<usize>();
+    suits.then_some(())?;
+
+    // An index that is out of range, a negative one included, becomes 1 and so stays out of it.
+    let signed = g.convert(indices, ElementType::S64);
+    let unsigned = g.convert(signed, ElementType::U64);
+    let limit = g.filled(ElementType::U64, &g.dims(indices), Scalar::Int(size as i128));
+    let is_outside = g.compare(Direction::Ge, unsigned, limit);
+    let (indices, zeros) = (g.convert(is_outside, ElementType::S32), g.splat(g.as_splat(zeros)?, &sizes));
+    (scatter.sorted, scatter.unique) = (false, false);
+    let mut few = g.emit(Op::Scatter(scatter), &[zeros, indices, updates], g[zeros].shape.clone());
+    if negated.is_some() {
+        few = g.unary(UnaryOp::Negate, few);
+    }
+    Some(g.with_operands(it, &[few, initial]))
 }

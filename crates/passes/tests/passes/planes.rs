@@ -81,3 +81,21 @@ fn what_a_library_call_reads_stays_whole() {
     ));
     assert_eq!(count(&module, "real"), 0);
 }
+
+#[test]
+fn branches_take_and_give_parts() {
+    let branches = "
+        scale { p = (c64[4,4], c64[4,4]) parameter(0) a = c64[4,4] get-tuple-element(p), index=0
+            b = c64[4,4] get-tuple-element(p), index=1 c = c64[4,4] multiply(a, b) ROOT r = (c64[4,4], c64[4,4]) tuple(c, a) }
+        flip { p = (c64[4,4]) parameter(0) a = c64[4,4] get-tuple-element(p), index=0
+            b = c64[4,4] negate(a) ROOT r = (c64[4,4], c64[4,4]) tuple(a, b) }";
+    let module = check(&looped(
+        branches,
+        "
+        side = s32[] and(i, one) both = (c64[4,4], c64[4,4]) tuple(z, ks) single = (c64[4,4]) tuple(z)
+        pair = (c64[4,4], c64[4,4]) conditional(side, both, single), branch_computations={scale, flip}
+        a = c64[4,4] get-tuple-element(pair), index=0 b = c64[4,4] get-tuple-element(pair), index=1
+        next = c64[4,4] subtract(a, b)",
+    ));
+    assert_eq!((complex_ops(&module), count(&module, "conditional")), (vec![], 1));
+}

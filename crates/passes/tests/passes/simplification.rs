@@ -226,3 +226,24 @@ fn a_solve_reads_its_matrix_either_way_round() {
         assert_eq!(count(&module, "transpose"), transposes);
     }
 }
+
+#[test]
+fn a_sum_of_a_few_updates_makes_no_large_array() {
+    for (index, picks) in [
+        ("s32", "{{0,69},{70,-1},{5,5}}"),
+        ("u8", "{{0,69},{70,255},{5,5}}"),
+        ("s8", "{{-128,1},{69,70},{-1,-1}}"),
+    ] {
+        for (term, dims, result) in [("negate(all)", "1", "3"), ("copy(all)", "0,1", "")] {
+            let module = check_close(&format!(
+                "{ADD} ENTRY e {{ updates = f32[3,2] parameter(0)  start = f32[] parameter(1)  zero = f32[] constant(0)
+                   zeros = f32[3,70] broadcast(zero), dimensions={{}}  picks = {index}[3,2] constant({picks})
+                   all = f32[3,70] scatter(zeros, picks, updates), update_window_dims={{}}, inserted_window_dims={{1}},
+                     scatter_dims_to_operand_dims={{1}}, input_batching_dims={{0}}, scatter_indices_batching_dims={{0}},
+                     index_vector_dim=2, to_apply=add
+                   terms = f32[3,70] {term}  ROOT r = f32[{result}] reduce(terms, start), dimensions={{{dims}}}, to_apply=add }}"
+            ));
+            assert!(module.entry().iter().all(|(_, x)| x.shape.bytes() <= 64), "{module}");
+        }
+    }
+}
