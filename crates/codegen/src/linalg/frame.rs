@@ -1,6 +1,7 @@
 //! Working copies of matrices, and vector code on their columns.
 
 use crate::kir::{Access, Builder, Kind, Val};
+use std::cmp::Ordering;
 
 /// Which way the vectors run. At most one of the two sizes is above 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +59,14 @@ impl<'b> Column<'b> {
     pub fn put(&self, element: Val<'b>, others: &Self) -> Self {
         self.zip(others, |holds, other| holds.select(element, other))
     }
+}
+
+/// A place on the diagonal, with the rows above it, its own, and those below.
+pub(super) struct Diagonal<'b> {
+    pub k: Val<'b>,
+    pub above: Column<'b>,
+    pub own: Column<'b>,
+    pub below: Column<'b>,
 }
 
 /// Combines the lanes of a vector.
@@ -141,6 +150,36 @@ impl<'b> Frame<'b> {
     /// A loop along the diagonal. If each row is a vector of its own, spelling it out drops the rows that a step skips.
     pub fn each_step(&self, steps: usize, body: impl FnMut(Val<'b>)) {
         self.counted((self.index(0), steps), self.layout.height == 1, body);
+    }
+
+    /// Walks along a square matrix's diagonal with a loop for each vector of rows, so that in all the other vectors it is
+    /// known which rows a step skips.
+    pub fn along_diagonal(&self, a: Matrix<'b>, forwards: bool, mut body: impl FnMut(Diagonal<'b>)) {
+        let (height, bands) = (self.layout.height, a.rows.div_ceil(self.layout.height));
+        let real = self.rows_from(a, self.index(0));
+        for band in (0..bands).map(|band| if forwards { band } else { bands - 1 - band }) {
+            let (top, end) = (band * height, a.rows.min((band + 1) * height));
+            self.counted((self.index(top), end), false, |step| {
+                let k = if forwards { step } else { self.index(top + end - 1) - step };
+                let known = |mut rows: Column<'b>, holds: Option<Ordering>| {
+                    for (number, rows) in rows.0.iter_mut().enumerate().filter(|(number, _)| *number != band)
+                    {
+                        *rows = if holds == Some(number.cmp(&band)) {
+                            real.0[number]
+                        } else {
+                            self.b.bool(false)
+                        };
+                    }
+                    rows
+                };
+                body(Diagonal {
+                    k,
+                    above: known(self.rows(a, self.index(0), k), Some(Ordering::Less)),
+                    own: known(self.row(a, self.number(k)), None),
+                    below: known(self.rows_from(a, k + 1), Some(Ordering::Greater)),
+                });
+            });
+        }
     }
 
     /// A matrix with any contents.

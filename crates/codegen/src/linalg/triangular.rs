@@ -1,6 +1,6 @@
 //! `potrf` and `trsm`.
 
-use super::frame::{Frame, Matrix};
+use super::frame::{Diagonal, Frame, Matrix};
 use crate::kir::Val;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +49,7 @@ pub(super) fn solve<'b>(
     let place = |step: Val<'b>| if forwards { step } else { f.index(n - 1) - step };
     let divide = |x: Val<'b>, k| if solve.unit { x } else { x / f.get(a, k, k) };
     if solve.left {
-        f.each_step(n, |step| from_the_left(f, solve, (a, x), place(step), &divide));
+        f.along_diagonal(a, forwards, |at| from_the_left(f, solve, (a, x), at, &divide));
     } else {
         f.each(f.index(0), n, |step| {
             let k = place(step);
@@ -70,11 +70,10 @@ fn from_the_left<'b>(
     f: &Frame<'b>,
     solve: Solve,
     (a, x): (Matrix<'b>, Matrix<'b>),
-    k: Val<'b>,
+    Diagonal { k, above, own, below }: Diagonal<'b>,
     divide: &dyn Fn(Val<'b>, Val<'b>) -> Val<'b>,
 ) {
-    let others = if solve.lower { f.rows_from(a, k + 1) } else { f.rows(a, f.index(0), k) };
-    let (column, own) = (f.column(a, k), f.row(a, f.number(k)));
+    let (column, others) = (f.column(a, k), if solve.lower { below } else { above });
     f.each(f.index(0), x.columns, |j| {
         if solve.transposed {
             let solved = divide(f.get(x, k, j) - f.dot(&others, &column, &f.column(x, j)), k);
