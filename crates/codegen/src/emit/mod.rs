@@ -7,6 +7,7 @@ mod index;
 mod memory;
 mod movement;
 mod nest;
+mod prefetch;
 mod reduce;
 mod scatter;
 mod schedule;
@@ -24,6 +25,7 @@ use crate::{Target, array};
 use index::{Index, Indices};
 use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Module, Op};
 use phlox_shape::{ArrayShape, ElementType, Error, Result};
+use prefetch::Prefetch;
 use rustc_hash::FxHashMap;
 use schedule::Schedule;
 use smallvec::SmallVec;
@@ -38,6 +40,7 @@ struct Emitter<'a, 'b> {
     inputs: &'a [Val<'b>],
     /// The arrays to prefetch, with their addresses.
     streams: Vec<(Val<'b>, Stream)>,
+    prefetch: Prefetch,
     schedule: Schedule,
     indices: Indices<'b>,
     known: FxHashMap<(InstrId, Index), Elements<'b>>,
@@ -61,6 +64,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             b,
             inputs,
             streams: Vec::new(),
+            prefetch: Prefetch::Never,
             schedule,
             indices,
             known,
@@ -99,7 +103,10 @@ impl<'a, 'b> Emitter<'a, 'b> {
     fn compute(&mut self, instruction: &'a Instruction, at: &Index) -> Element<'b> {
         let operands = &instruction.operands;
         match instruction.op {
-            Op::Parameter(number) => self.load(self.inputs[number], array(&instruction.shape), at),
+            Op::Parameter(number) => {
+                self.prefetch_beyond(self.inputs[number], array(&instruction.shape), at);
+                self.load(self.inputs[number], array(&instruction.shape), at)
+            }
             Op::GetTupleElement(index) => self.elements(operands[0], at)[index],
             Op::Reshape => self.element(operands[0], at),
             ref op if op.is_elementwise() || matches!(op, Op::BitcastConvert | Op::Constant(_)) => {

@@ -172,14 +172,23 @@ impl<'a, 'b> Emitter<'a, 'b> {
         at: &Index,
         widen: &dyn Fn(Element<'b>) -> Element<'b>,
     ) -> Elements<'b> {
-        let input = &self.body[member.inputs[0]];
-        let sums = matches!(member.monoid.as_deref(), Some([(BinaryOp::Add, _)]));
-        if sums
-            && input.op == Op::Binary(BinaryOp::Multiply)
-            && matches!(array(&input.shape).ty(), ElementType::F32 | ElementType::F64)
-        {
-            let [x, y] = [0, 1].map(|i| widen(self.element(input.operands[i], at)).re);
-            return Elements::from_slice(&[x.mul_add(y, so_far[0].re).into()]);
+        let body = self.body;
+        let sums = member.monoid.as_ref().is_some_and(|ops| ops.iter().all(|op| op.0 == BinaryOp::Add));
+        // A long sum's pieces are a reshape of its terms, which moves none of them.
+        let unshaped = |&input: &InstrId| {
+            let below = |&id: &InstrId| (body[id].op == Op::Reshape).then(|| body[id].operands[0]);
+            std::iter::successors(Some(input), below).last().unwrap_or(input)
+        };
+        let is_product = |input: InstrId| {
+            body[input].op == Op::Binary(BinaryOp::Multiply)
+                && matches!(array(&body[input].shape).ty(), ElementType::F32 | ElementType::F64)
+        };
+        if sums && member.inputs.iter().map(unshaped).all(is_product) {
+            let add = |(input, sum): (InstrId, &Element<'b>)| {
+                let [x, y] = [0, 1].map(|i| widen(self.element(body[input].operands[i], at)).re);
+                x.mul_add(y, sum.re).into()
+            };
+            return member.inputs.iter().map(unshaped).zip(so_far).map(add).collect();
         }
         let mut args = so_far.to_vec();
         args.extend(member.inputs.iter().map(|&input| widen(self.element(input, at))));
@@ -242,6 +251,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             vec![Partial::from_iter(members.iter().map(|member| self.neutral(member))); tiling.lanes];
         partials[0] = members.iter().map(|member| self.scalars(member.initial)).collect();
         let step = &mut |e: &mut Self, first: Index, count: usize, partials: &mut [Partial<'b>]| {
+            e.prefetch_terms(members[0].id, at, &first, count);
             for (step, partial) in (0..count as i64).zip(partials) {
                 let at = position(e, at, &(first.clone() + step));
                 *partial = members
@@ -316,6 +326,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             self.indices.count(at)
         ];
         let step = &mut |e: &mut Self, first: Index, count: usize, partials: &mut [Partial<'b>]| {
+            e.prefetch_terms(members[0].id, at, &first, count);
             let steps = e.indices.run(first, count);
             let active =
                 e.b.lanes(Kind::Bool, &Vec::from_iter((0..lanes).map(|lane| i64::from(lane < count))));

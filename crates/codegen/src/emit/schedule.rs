@@ -4,7 +4,7 @@
 //! became a gather, a value that left the loop, a division that did not cancel.
 
 use super::{
-    Emitter, Form, Stage, Stream, gcd, reduce,
+    Emitter, Form, Prefetch, Stage, Stream, gcd, reduce,
     walk::{Tiling, Unrolled},
 };
 use crate::kir::{Builder, Val};
@@ -117,6 +117,7 @@ impl Plan {
             emitter
                 .streams
                 .extend((buffers.len()..).zip(streams).map(|(number, &stream)| (b.buffer(number), stream)));
+            emitter.prefetch = Prefetch::of(&stage.body);
             emitter.nest(stage, (nest, size), outputs, range);
         }
     }
@@ -215,8 +216,9 @@ impl Search<'_> {
         let along = if in_lanes { Some(self.along(length, base)?) } else { None };
         if along.as_ref().is_none_or(|along| best.price < 4.0 * along.price) {
             if size > register {
-                best = best.or(self
-                    .tile(size, &[2 * register, 4 * register, 8 * register], &|tiling| across(tiling, 1))?);
+                let mut widths = vec![2 * register, 4 * register, 8 * register];
+                widths.retain(|&lanes| lanes / register <= self.most_vectors().max(2));
+                best = best.or(self.tile(size, &widths, &|tiling| across(tiling, 1))?);
             }
             let registers = best.schedule.tiling.lanes.min(best.schedule.tiling.row).div_ceil(register);
             if reorders && registers < 4 {
@@ -224,6 +226,12 @@ impl Search<'_> {
             }
         }
         Ok(along.into_iter().fold(best, Trial::or))
+    }
+
+    /// How many vectors each of the reductions can carry. More accumulators than registers would spill.
+    fn most_vectors(&self) -> usize {
+        let sums: usize = reduce::looped(&self.stage.body).map(|(_, x)| x.shape.leaf_count()).sum();
+        self.register.max(self.target.vector_bytes / 4).max(8) / sums
     }
 
     fn along(&self, length: usize, base: Schedule) -> Result<Trial> {
@@ -238,18 +246,16 @@ impl Search<'_> {
         }
         // Several results at once share their loads, and the shuffles that finish them.
         let innermost = array(self.stage.body.result_shape()).dims().iter().rev().find(|&&size| size > 1);
-        let mut counts = vec![4.min(size), if length <= 8 * register { register.min(size) } else { 1 }];
+        let most = self.most_vectors();
+        let mut counts = vec![
+            if most < 4 { 2 } else { 4 }.min(size),
+            if length <= 8 * register { register.min(size) } else { 1 },
+        ];
         counts.extend(innermost.filter(|&&size| size < 8));
         counts.sort_unstable();
         counts.dedup();
-        for results in counts.into_iter().filter(|&results| results > 1) {
-            let trial = self.trial(schedule(narrow.schedule.reduction, results))?;
-            // More accumulators than registers would spill.
-            if results * reduce::looped(&self.stage.body).map(|(_, x)| x.shape.leaf_count()).sum::<usize>()
-                <= register.max(8)
-            {
-                best = best.or(trial);
-            }
+        for results in counts.into_iter().filter(|results| (2..=most).contains(results)) {
+            best = best.or(self.trial(schedule(narrow.schedule.reduction, results))?);
         }
         Ok(best)
     }

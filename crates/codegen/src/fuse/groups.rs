@@ -25,7 +25,7 @@ const TOO_LARGE: &str = "the kernel that uses it is at the size limit";
 #[derive(Debug)]
 pub(super) enum Kind {
     Stage(Form),
-    Library(Library),
+    Library(Box<Library>),
     /// An instruction that fusion leaves as it is.
     Opaque,
 }
@@ -219,7 +219,7 @@ impl Sweep<'_> {
             return Ok(());
         }
         let kind = match (library, form(computation, instruction)) {
-            (Some(library), _) => Kind::Library(library),
+            (Some(library), _) => Kind::Library(Box::new(library)),
             (_, Some(form)) if !matches!(instruction.op, Op::Reshape | Op::Constant(_)) => Kind::Stage(form),
             _ if crate::lower::runs_unfused(&instruction.op) => Kind::Opaque,
             _ => {
@@ -324,7 +324,9 @@ impl Sweep<'_> {
         if prepare::computes_tuple(instruction) {
             roots.clone_from(&self.users[id.index()]);
             roots.retain(|&user| matches!(computation[user].op, Op::GetTupleElement(_)));
-            if let Kind::Library(Library { call: Call::Sort(sort), .. }) = &mut kind {
+            if let Kind::Library(library) = &mut kind
+                && let Call::Sort(sort) = &mut library.call
+            {
                 sort.unwanted = (0..roots.len()).filter(|&i| !self.needed[roots[i].index()]).collect();
             }
             if matches!(kind, Kind::Stage(Form::Map)) || matches!(instruction.op, Op::Sort { .. }) {

@@ -14,6 +14,8 @@ const LARGE: usize = 32 << 10;
 const LONGEST_ROW: usize = 256 << 10;
 /// The fewest rows that leave threads enough to share.
 const FEWEST_ROWS: usize = 8;
+/// With fewer, a stage would lose threads to a pipeline, which is not worth it to take in a small one.
+const AMPLE_ROWS: usize = 64;
 const MAX_STAGES: usize = 16;
 /// How many earlier readers of an array a group is tried against.
 const SIBLINGS: usize = 4;
@@ -204,6 +206,11 @@ impl<'a> Merger<'a> {
         let bytes = clusters[kept].bytes.max(clusters[gone].bytes);
         require(bytes >= LARGE, "the arrays stay in cache anyway")?;
         require(rows >= FEWEST_ROWS, "they have too few leading rows in common")?;
+        let is_lopsided = clusters[kept].bytes.min(clusters[gone].bytes) < LARGE / 8 && self.is_map(kept);
+        require(
+            rows >= AMPLE_ROWS || !is_lopsided,
+            "the larger would lose threads, and the smaller stays in cache",
+        )?;
         require(bytes / rows <= LONGEST_ROW, "a common row would not fit in cache")?;
         require(self.graph.merge(kept, gone), "another step must run between them")?;
         let mut groups = std::mem::take(&mut clusters[gone].groups);

@@ -11,8 +11,9 @@ use phlox_kernels::Machine;
 use phlox_shape::Shape;
 use rustc_hash::FxHashMap;
 
-/// The most that a tile may add to its share of a trip's time.
-const OVERHEAD: f64 = 0.1;
+/// The most that a tile may add to its share of a trip's time. A short one wins some of that back: it walks fewer rows of
+/// the stacked arrays at once, and serves more threads.
+const OVERHEAD: f64 = 0.3;
 /// More tiles would serve no more threads.
 const MOST_TILES: usize = 256;
 

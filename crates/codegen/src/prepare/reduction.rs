@@ -2,8 +2,8 @@
 //! on the shape alone, which keeps results the same on any number of threads.
 
 use crate::emit::monoid;
-use phlox_hlo::{BinaryOp, ComputationId, Module, Value};
-use phlox_shape::Scalar;
+use phlox_hlo::{BinaryOp, ComputationId, Module, Op, Value};
+use phlox_shape::{Scalar, Shape};
 
 /// The elements in one piece: enough to repay a task, and few enough to stay in cache.
 const PIECE: usize = 16384;
@@ -14,8 +14,19 @@ const STREAMS: usize = 32;
 const ENOUGH_RESULTS: usize = 16;
 
 pub(super) fn sum<'b>(x: Value<'b>, dims: &[usize]) -> Value<'b> {
-    let (b, zero) = (x.builder(), x.builder().int(x.ty(), 0));
-    reduce(x, zero, zero, dims, b.combiner(BinaryOp::Add, x.ty()))
+    sums(&[x], dims)[0]
+}
+
+/// The sums of arrays of one shape, in one loop.
+pub(super) fn sums<'b>(arrays: &[Value<'b>], dims: &[usize]) -> Vec<Value<'b>> {
+    let (b, ty, count) = (arrays[0].builder(), arrays[0].ty(), arrays.len());
+    let adder = b.computation(BinaryOp::Add.name(), |b| {
+        let terms = Vec::from_iter((0..2 * count).map(|_| b.parameter(Shape::scalar(ty))));
+        let sums = Vec::from_iter((0..count).map(|i| terms[i] + terms[count + i]));
+        if count == 1 { sums[0] } else { b.tuple(&sums) }
+    });
+    let zero = b.int(ty, 0);
+    reduce(arrays, zero, zero, dims, adder)
 }
 
 pub(super) fn split<'b>(
@@ -28,40 +39,45 @@ pub(super) fn split<'b>(
     cut(&x.dims(), dims)?;
     let identity = monoid(&module[reducer])?[0].1;
     let identity = x.builder().scalar(x.ty(), Scalar::from_bits(x.ty(), identity));
-    Some(reduce(x, initial, identity, dims, reducer))
+    Some(reduce(&[x], initial, identity, dims, reducer)[0])
 }
 
 fn reduce<'b>(
-    x: Value<'b>,
+    arrays: &[Value<'b>],
     initial: Value<'b>,
     identity: Value<'b>,
     dims: &[usize],
     reducer: ComputationId,
-) -> Value<'b> {
-    let sizes = x.dims();
-    let Some((run, piece)) = cut(&sizes, dims) else { return x.reduce(reducer, initial, dims) };
+) -> Vec<Value<'b>> {
+    let (b, sizes) = (initial.builder(), arrays[0].dims());
+    let apply = |view: &dyn Fn(Value<'b>) -> Value<'b>, initial: Value<'b>, dims: &[usize]| {
+        let operands = arrays.iter().map(|&x| view(x)).chain(arrays.iter().map(|_| initial));
+        let reduced = b.op(Op::Reduce { dims: dims.to_vec(), reducer }, &Vec::from_iter(operands));
+        if arrays.len() == 1 { vec![reduced] } else { reduced.elements() }
+    };
+    let Some((run, piece)) = cut(&sizes, dims) else { return apply(&|x| x, initial, dims) };
     let (at, length) = (run.start, sizes[run.clone()].iter().product::<usize>());
     let with = |middle: &[usize]| [&sizes[..at], middle, &sizes[run.end..]].concat();
-    // The dimensions to reduce when `run` has become `count` of them, of which the last is reduced.
-    let reduced = |count: usize| {
-        let outside = dims.iter().filter(|dim| !run.contains(dim));
-        Vec::from_iter(
-            outside.map(|&dim| if dim < at { dim } else { dim + count - run.len() }).chain([at + count - 1]),
-        )
+    // The dimensions to reduce when `run` has become two, of which the last is reduced.
+    let outside = dims.iter().filter(|dim| !run.contains(dim));
+    let reduced =
+        Vec::from_iter(outside.map(|&dim| if dim < at { dim } else { dim + 2 - run.len() }).chain([at + 1]));
+    let in_pieces = |range: std::ops::Range<usize>, piece: usize| {
+        let view = |x: Value<'b>| {
+            let x = x.reshape(&with(&[length]));
+            let part = if range.len() < length { x.slice_dim(at, range.clone()) } else { x };
+            part.reshape(&with(&[range.len() / piece, piece]))
+        };
+        apply(&view, identity, &reduced)
     };
-    let (pieces, whole, x) = (length / piece, length - length % piece, x.reshape(&with(&[length])));
-    let body = if whole < length { x.slice_dim(at, 0..whole) } else { x };
-    let partial = body.reshape(&with(&[pieces, piece])).reduce(reducer, identity, &reduced(2));
-    let at_partial = at - dims.iter().filter(|&&dim| dim < at).count();
-    let rest = (whole < length).then(|| {
-        x.slice_dim(at, whole..length).reshape(&with(&[1, length - whole])).reduce(
-            reducer,
-            identity,
-            &reduced(2),
-        )
-    });
-    let partial = rest.map_or(partial, |rest| x.builder().concatenate(&[partial, rest], at_partial));
-    reduce(partial, initial, identity, &[at_partial], reducer)
+    let (whole, at_partial) = (length - length % piece, at - dims.iter().filter(|&&dim| dim < at).count());
+    let mut partial = in_pieces(0..whole, piece);
+    if whole < length {
+        for (partial, rest) in partial.iter_mut().zip(in_pieces(whole..length, length - whole)) {
+            *partial = b.concatenate(&[*partial, rest], at_partial);
+        }
+    }
+    reduce(&partial, initial, identity, &[at_partial], reducer)
 }
 
 /// The outermost run of reduced dimensions, and how many of its steps make a piece, if it should be cut.

@@ -6,6 +6,8 @@ use phlox_shape::Scalar;
 
 /// The updates that repay a task.
 const PIECE: usize = 1 << 15;
+/// Those that repay a target of their own, if it is small.
+const SMALL_PIECE: usize = 1 << 13;
 const MOST_PIECES: usize = 256;
 /// How many instructions are searched for a costly one.
 const SEARCHED: usize = 64;
@@ -48,8 +50,8 @@ pub(super) fn in_pieces<'b>(module: &Module, scatter: &Scatter, operands: &[Valu
     (exact && old.operand_batching.is_empty() && old.index_vector > 0 && !old.window.contains(&0))
         .then_some(())?;
     let (count, elements) = (updates.dims()[0], |x: Value| x.dims().iter().product::<usize>());
-    let pieces = (elements(updates) / PIECE.max(16 * elements(target))).min(count).min(MOST_PIECES);
-    (pieces > 1).then_some(())?;
+    let pieces = (elements(updates) / SMALL_PIECE.max(16 * elements(target))).min(count).min(MOST_PIECES);
+    (pieces > 1 && elements(updates) >= 2 * PIECE).then_some(())?;
 
     let (b, whole, shifted) =
         (target.builder(), count - count % pieces, |dims: &[usize]| dims.iter().map(|dim| dim + 1).collect());

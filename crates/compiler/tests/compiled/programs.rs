@@ -501,3 +501,32 @@ fn many_columns_are_joined() {
     let names = Vec::from_iter((0..19).map(|i| format!("c{i}"))).join(", ");
     exact(&["f32", "u8"], &format!("{columns} ROOT r = T[3,7,19] concatenate({names}), dimensions={{2}}"));
 }
+
+#[test]
+fn a_few_rows_times_large_weights() {
+    for (rows, types) in [(2, &["f32", "bf16", "s32", "c64"][..]), (3, &["f64"]), (8, &["f32"])] {
+        let columns = 4 << rows | 3;
+        exact(types, &format!("
+            x = T[{rows},261] parameter(0) narrow = s8[{columns},261] parameter(1) w = T[{columns},261] convert(narrow)
+            ROOT y = T[{rows},{columns}] dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}"));
+    }
+    // Sums down columns in pieces, rows on two axes and on either side, and a batch.
+    exact(&["f32", "f16"], "
+        w = T[1030,70] parameter(0) x = T[2,1030,2] parameter(1) v = T[2,300,65] parameter(2) q = T[300,3,2] parameter(3)
+        turned = T[2,2,1030] transpose(x), dimensions={2,0,1}
+        a = T[2,2,70] dot(turned, w), lhs_contracting_dims={2}, rhs_contracting_dims={0}
+        b = T[70,2,2] dot(w, x), lhs_contracting_dims={0}, rhs_contracting_dims={1}
+        c = T[2,3,65] dot(q, v), lhs_batch_dims={2}, rhs_batch_dims={0}, lhs_contracting_dims={0}, rhs_contracting_dims={1}
+        ROOT r = (T[2,2,70], T[70,2,2], T[2,3,65]) tuple(a, b, c)");
+}
+
+#[test]
+fn a_layer_by_winograds_method() {
+    exact(
+        &["f32"],
+        "
+        x = T[1,13,12,32] parameter(0) w = T[3,3,32,32] parameter(1) bias = T[32] parameter(2)
+        y = T[1,13,12,32] convolution(x, w), window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f
+        wide = T[1,13,12,32] broadcast(bias), dimensions={3} ROOT r = T[1,13,12,32] maximum(y, wide)",
+    );
+}
