@@ -46,7 +46,9 @@ def _viewer(name: int, length: int, rank: int, size: int, dims_bytes: bytes) -> 
     text = ctypes.string_at(name, length).decode()
     if text == "token":
         return lambda _: None
-    shape, dtype, memory = struct.unpack(f"{rank}N", dims_bytes), _dtype(text), ctypes.c_char * size
+    shape, dtype = struct.unpack(f"{rank}N", dims_bytes), _dtype(text)
+    # NumPy's annotations for Python 3.11 do not know that a ctypes array is a buffer.
+    memory: Any = ctypes.c_char * size
     return lambda data: np.ndarray(shape, dtype, memory.from_address(data) if size else bytearray())
 
 
