@@ -11,9 +11,10 @@ use phlox_kernels::Machine;
 use phlox_shape::Shape;
 use rustc_hash::FxHashMap;
 
-/// The most that a tile may add to its share of a trip's time. A short one wins some of that back: it walks fewer rows of
-/// the stacked arrays at once, and serves more threads.
-const OVERHEAD: f64 = 0.3;
+/// The most that a tile may add to its share of a trip's time.
+const OVERHEAD: f64 = 0.1;
+/// The same where the arrays come from memory. A short tile then wins time back, since it walks fewer of their rows at once.
+const STREAMING_OVERHEAD: f64 = 0.3;
 /// More tiles would serve no more threads.
 const MOST_TILES: usize = 256;
 
@@ -199,6 +200,9 @@ impl Labels {
                 shape.dims()[..item.dim()?].iter().any(|&size| size > 1).then(|| shape.bytes())
             });
         let (copied, lanes) = (copied.sum::<usize>(), if machine.step_ns == 0 { 1 } else { 16 });
+        let tiled = region.items.iter().filter(|item| item.link().is_none() && item.dim().is_some());
+        let streams = tiled.map(|item| graph.bytes(item.id)).sum::<usize>() > machine.l3;
+        let overhead = if streams { STREAMING_OVERHEAD } else { OVERHEAD };
         let suits = |&length: &usize| {
             let (share, tiles) = (length as f64 / self.size as f64, self.size.div_ceil(length));
             let idle = |&(inner, work): &(usize, f64)| {
@@ -206,7 +210,7 @@ impl Labels {
             };
             tiles <= MOST_TILES
                 && 2 * length <= self.size + 1
-                && each + share * partial.iter().map(idle).sum::<f64>() <= OVERHEAD * share * shared
+                && each + share * partial.iter().map(idle).sum::<f64>() <= overhead * share * shared
         };
         lengths(self.size, region.grain)
             .into_iter()
