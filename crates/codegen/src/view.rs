@@ -1,6 +1,6 @@
 //! Arrays that are strided views of a dense one.
 
-use phlox_hlo::Op;
+use phlox_hlo::{Computation, InstrId, Op};
 use phlox_shape::ArrayShape;
 
 /// Element `i` of the view is element `offset + sum(i[d] * strides[d])` of the dense array.
@@ -68,4 +68,14 @@ impl View {
         }
         Some(view)
     }
+}
+
+/// The instruction below any reshapes, and those reshapes, the first first.
+pub(crate) fn unshaped(computation: &Computation, mut id: InstrId) -> (InstrId, Vec<InstrId>) {
+    let mut reshapes = Vec::new();
+    while computation[id].op == Op::Reshape {
+        reshapes.insert(0, id);
+        id = computation[id].operands[0];
+    }
+    (id, reshapes)
 }

@@ -9,6 +9,7 @@ use super::{
 use crate::array;
 use crate::element::{self, Element};
 use crate::kir::Kind;
+use crate::view::unshaped;
 use phlox_hlo::{
     BinaryOp, Computation, ComputationId, Direction, InstrId, Instruction, Module, Op, WindowDim,
 };
@@ -175,20 +176,17 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let body = self.body;
         let sums = member.monoid.as_ref().is_some_and(|ops| ops.iter().all(|op| op.0 == BinaryOp::Add));
         // A long sum's pieces are a reshape of its terms, which moves none of them.
-        let unshaped = |&input: &InstrId| {
-            let below = |&id: &InstrId| (body[id].op == Op::Reshape).then(|| body[id].operands[0]);
-            std::iter::successors(Some(input), below).last().unwrap_or(input)
-        };
+        let terms = || member.inputs.iter().map(|&input| unshaped(body, input).0);
         let is_product = |input: InstrId| {
             body[input].op == Op::Binary(BinaryOp::Multiply)
                 && matches!(array(&body[input].shape).ty(), ElementType::F32 | ElementType::F64)
         };
-        if sums && member.inputs.iter().map(unshaped).all(is_product) {
+        if sums && terms().all(is_product) {
             let add = |(input, sum): (InstrId, &Element<'b>)| {
                 let [x, y] = [0, 1].map(|i| widen(self.element(body[input].operands[i], at)).re);
                 x.mul_add(y, sum.re).into()
             };
-            return member.inputs.iter().map(unshaped).zip(so_far).map(add).collect();
+            return terms().zip(so_far).map(add).collect();
         }
         let mut args = so_far.to_vec();
         args.extend(member.inputs.iter().map(|&input| widen(self.element(input, at))));

@@ -1,7 +1,7 @@
 //! A tile of a softmax that its mask discards adds nothing to the totals, so it is not computed.
 
 use super::graph::is_product;
-use super::softmax::unshaped;
+use crate::view::unshaped;
 use phlox_hlo::{BinaryOp, Builder, Computation, Direction, InstrId, Module, Op, UnaryOp, Value};
 use phlox_shape::Result;
 

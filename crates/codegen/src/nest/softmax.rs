@@ -4,6 +4,7 @@
 use super::graph::Graph;
 use super::splice::Rebuilt;
 use crate::fuse::Home;
+use crate::view::unshaped;
 use crate::{array, emit};
 use phlox_hlo::{BinaryOp, Computation, InstrId, Instruction, Op, UnaryOp};
 use phlox_shape::{ArrayShape, ElementType, Scalar};
@@ -64,16 +65,6 @@ pub(super) struct Softmax {
     pub shifted: InstrId,
     pub exp: InstrId,
     pattern: Pattern,
-}
-
-/// The instruction below any reshapes, and those reshapes, the first first.
-pub(super) fn unshaped(computation: &Computation, mut id: InstrId) -> (InstrId, Vec<InstrId>) {
-    let mut reshapes = Vec::new();
-    while computation[id].op == Op::Reshape {
-        reshapes.insert(0, id);
-        id = computation[id].operands[0];
-    }
-    (id, reshapes)
 }
 
 /// A reduction by `op` of `x`, if `broadcast` repeats one along just the axes that it reduced. Also the views between.

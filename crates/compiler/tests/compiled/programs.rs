@@ -521,6 +521,15 @@ fn a_few_rows_times_large_weights() {
 }
 
 #[test]
+fn one_row_times_the_halves_of_a_long_matrix() {
+    exact(
+        &["f32"],
+        "x = T[1,515] parameter(0) w = T[510,515] parameter(1)
+        ROOT y = T[1,510] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={1}",
+    );
+}
+
+#[test]
 fn a_layer_by_winograds_method() {
     exact(
         &["f32"],

@@ -10,7 +10,7 @@ use std::ops::Range;
 const CAPACITY: usize = 128;
 /// Hardware prefetching takes over after this many lines of a row.
 const ROW_LINES: usize = 64;
-pub(super) const LINE: usize = 64;
+const LINE: usize = 64;
 
 /// Rows of an operand that have yet to be listed.
 pub(super) struct Upcoming<'a> {
@@ -23,11 +23,21 @@ pub(super) struct Upcoming<'a> {
 
 /// Rows of packed panels that have yet to be listed.
 pub(super) struct UpcomingPanels {
-    pub panels: Panels,
+    panels: Panels,
     /// The lines of each panel.
-    pub each: usize,
-    /// The lines of all of them in turn.
-    pub lines: Range<usize>,
+    each: usize,
+    /// The lines of all of them in turn, and how many each strip asks for.
+    lines: Range<usize>,
+    share: usize,
+}
+
+impl UpcomingPanels {
+    /// So many `rows` of panels that are `width` columns wide, spread over `strips`.
+    pub fn new(panels: Panels, rows: usize, width: usize, strips: usize) -> Self {
+        let each = (rows * panels.row_step as usize).div_ceil(LINE);
+        let lines = 0..each * panels.columns.div_ceil(width);
+        Self { panels, each, share: lines.len().div_ceil(strips), lines }
+    }
 }
 
 pub(super) struct Lines {
@@ -71,11 +81,11 @@ impl Lines {
         }
     }
 
-    /// Takes up to `count` lines from `block`, in runs that are short enough for any microkernel's call.
+    /// Takes one strip's lines from `block`, in runs that are short enough for any microkernel's call.
     #[inline(always)]
-    pub fn add_panels(&mut self, block: &mut UpcomingPanels, count: usize) {
-        let UpcomingPanels { panels, each, lines } = block;
-        let end = lines.end.min(lines.start + count);
+    pub fn add_panels(&mut self, block: &mut UpcomingPanels) {
+        let UpcomingPanels { panels, each, lines, share } = block;
+        let end = lines.end.min(lines.start + *share);
         while lines.start < end && self.len < CAPACITY {
             let (panel, line) = (lines.start / *each, lines.start % *each);
             let run = (*each - line).min(end - lines.start).min(ROW_LINES / 4);

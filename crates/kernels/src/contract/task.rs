@@ -1,6 +1,6 @@
 //! The loops of one task of a blocked product.
 
-use super::ahead::{LINE, Lines, Upcoming, UpcomingPanels};
+use super::ahead::{Lines, Upcoming, UpcomingPanels};
 use super::blocked::{Access, BAND, Blocked, MAX_SEGMENTS};
 use super::gather::Source;
 use super::index::{Point, Walk};
@@ -72,11 +72,11 @@ impl Task<'_> {
     }
 
     /// That block's part of a kept copy of `b`.
-    fn upcoming_panels(&self, k: &Range<usize>) -> Option<UpcomingPanels> {
+    fn upcoming_panels(&self, k: &Range<usize>, strips: usize) -> Option<UpcomingPanels> {
         let ((copy, batch), (k, n)) = (self.packed.filter(|packed| packed.0.is_kept)?, self.next_block(k));
-        let each = (k.len().div_ceil(self.plan.arithmetic.group) * copy.layout.row).div_ceil(LINE);
-        let lines = 0..each * n.len().div_ceil(self.plan.arithmetic.tiles.width());
-        Some(UpcomingPanels { panels: copy.panels(batch, k.start, &n), each, lines })
+        let (words, width) =
+            (k.len().div_ceil(self.plan.arithmetic.group), self.plan.arithmetic.tiles.width());
+        Some(UpcomingPanels::new(copy.panels(batch, k.start, &n), words, width, strips))
     }
 
     /// What the block after `k` will read from memory before it can start. That is `b` if it is packed, and both
@@ -178,8 +178,7 @@ impl Task<'_> {
         let (mut lines, strips) = (Lines::new(), self.m.len().div_ceil(height).max(1));
         let mut upcoming =
             self.upcoming(&k).map(|block| block.map(|block| (block.rows.1.len().div_ceil(strips), block)));
-        let mut upcoming_panels =
-            self.upcoming_panels(&k).map(|block| (block.lines.len().div_ceil(strips), block));
+        let mut upcoming_panels = self.upcoming_panels(&k, strips);
         let (mut row, mut band, mut finished) = (self.m.start, self.m.start..self.m.start, 0..0);
         let (mut a, mut c, mut offsets) = ([self.a.base; MAX_ROWS], [self.c; MAX_ROWS], [0; MAX_ROWS]);
         // SAFETY: `a` is read in place only within its bounds. Everything else is in the areas that the plan
@@ -234,8 +233,8 @@ impl Task<'_> {
                 for (rows_per_strip, block) in upcoming.iter_mut().flatten() {
                     lines.add(block, *rows_per_strip);
                 }
-                if let Some((lines_per_strip, block)) = &mut upcoming_panels {
-                    lines.add_panels(block, *lines_per_strip);
+                if let Some(block) = &mut upcoming_panels {
+                    lines.add_panels(block);
                 }
                 let (accumulate, ahead) = (k.start > self.k.start, Cell::new(lines.take()));
                 tiles.multiply(

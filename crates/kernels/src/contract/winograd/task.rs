@@ -3,7 +3,7 @@
 use super::transform::{self, BLOCK, INPUT_ROWS, OUTPUT_SIGNS};
 use super::{DEPTH, TILES, Winograd};
 use crate::Epilogue;
-use crate::contract::ahead::{LINE, Lines, UpcomingPanels};
+use crate::contract::ahead::{Lines, UpcomingPanels};
 use crate::contract::task::strip_rows;
 use crate::contract::tile::{MAX_ROWS, Segment, Strip};
 use crate::isa::with_isa;
@@ -101,11 +101,9 @@ impl Task<'_> {
         let (plan, count, [a_step, c_step]) = (self.plan, self.tiles.len(), self.steps());
         let (panels, height) =
             (plan.panels(self.weights, matrix, k.start, &self.n), plan.tiles.height(self.n.len()));
-        let each = (next.1.len() * panels.row_step as usize).div_ceil(LINE);
-        let lines = 0..each * self.n.len().div_ceil(plan.tiles.width());
-        let (lines_per_strip, mut listed) = (lines.len().div_ceil(count.div_ceil(height)), Lines::new());
+        let (later, mut listed) = (plan.panels(self.weights, next.0, next.1.start, &self.n), Lines::new());
         let mut upcoming =
-            UpcomingPanels { panels: plan.panels(self.weights, next.0, next.1.start, &self.n), each, lines };
+            UpcomingPanels::new(later, next.1.len(), plan.tiles.width(), count.div_ceil(height));
         let (segments, mut tile) = (&[Segment { offset: 0, b_row: 0, words: k.len() }], 0);
         while tile < count {
             let rows = strip_rows(count - tile, height);
@@ -114,7 +112,7 @@ impl Task<'_> {
             };
             let a: [_; MAX_ROWS] = from_fn(|r| row(&plan.inputs, a_step, r).cast_const());
             let c: [_; MAX_ROWS] = from_fn(|r| row(&plan.products, c_step, r));
-            listed.add_panels(&mut upcoming, lines_per_strip);
+            listed.add_panels(&mut upcoming);
             let (accumulate, ahead) = (k.start > 0, Cell::new(listed.take()));
             let strip = Strip { a: &a, a_step: 4, segments, rows, accumulate, ahead, ..Strip::row(&c) };
             // SAFETY: the rows are in the plan's areas, and the panels in the weights.
