@@ -8,7 +8,7 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Cpu {
-    /// x86-64 with SSE2.
+    /// What every CPU of the architecture has: SSE2 on x86-64, and NEON on AArch64, whose only level it is.
     Baseline,
     /// x86-64-v3.
     Avx2,

@@ -14,12 +14,10 @@ mod lower;
 mod math;
 mod nest;
 mod prepare;
-mod target;
 mod view;
 
 pub use fuse::Fused;
 pub use lower::lower;
-pub use target::Target;
 
 use phlox_kernels::Machine;
 use phlox_shape::{ArrayShape, ElementType, Shape};

@@ -3,7 +3,8 @@
 use crate::Hooks;
 use phlox_codegen::kir::Function;
 use phlox_executor::program::kernel_symbol;
-use phlox_llvm::{Machine, Output};
+use phlox_kernels::Machine;
+use phlox_llvm::Output;
 use phlox_shape::Result;
 use std::cmp::Reverse;
 
@@ -43,5 +44,10 @@ pub(crate) fn compile(
         }
     }
 
-    machine.compile(batches.into_iter().map(|batch| hooks.check().map(|()| batch.1)), threads, Output::Object)
+    phlox_llvm::compile(
+        machine,
+        batches.into_iter().map(|batch| hooks.check().map(|()| batch.1)),
+        threads,
+        Output::Object,
+    )
 }

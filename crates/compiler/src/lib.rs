@@ -31,7 +31,8 @@ pub use phlox_kernels::Isa;
 use phlox_codegen::Fused;
 use phlox_executor::program::Program;
 use phlox_hlo::Module;
-use phlox_llvm::{Level, Machine, Output};
+use phlox_kernels::Machine;
+use phlox_llvm::Output;
 use phlox_shape::Result;
 
 /// How to compile.
@@ -40,7 +41,7 @@ use phlox_shape::Result;
 pub struct Options {
     /// Gives IEEE 754 behaviour for denormal numbers, in place of flushing them to zero.
     pub keep_denormals: bool,
-    /// The instruction set to compile for, if not this CPU's.
+    /// The instruction set to compile for, if not this CPU's. It must be of this CPU's architecture.
     pub isa: Option<Isa>,
     /// The most threads to compile on; 0 means one for each core.
     pub threads: usize,
@@ -75,11 +76,8 @@ pub fn compile(module: &Module, options: &Options, hooks: &Hooks) -> Result<Comp
 
 fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> {
     let (isa, check) = (options.isa.unwrap_or_else(Isa::detect), options.check || cfg!(debug_assertions));
-    let machine = Machine::new(match isa {
-        Isa::Avx2 => Level::Avx2,
-        Isa::Avx512 => Level::Avx512,
-        _ => Level::Baseline,
-    });
+    let mut machine = Machine::detect().with(&options.machine).map_err(|error| error.at("the machine"))?;
+    machine.isa = isa;
     let mut passes = phlox_passes::Options::default();
     (passes.keep_denormals, passes.verify) = (options.keep_denormals, check);
     passes.allocates = true;
@@ -97,10 +95,7 @@ fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> 
     })?;
     hooks.dump(Stage::Optimised, || Ok(optimised.to_string()))?;
 
-    let mut planned =
-        phlox_kernels::Machine::detect().with(&options.machine).map_err(|error| error.at("the machine"))?;
-    planned.isa = isa;
-    let planning = phlox_codegen::Options { machine: planned, passes, most_nests: options.most_nests };
+    let planning = phlox_codegen::Options { machine, passes, most_nests: options.most_nests };
     let fused = hooks.run("fuse", || Fused::new(optimised, &planning))?;
     hooks.dump(Stage::Fused, || Ok(fused.module().to_string()))?;
     hooks.dump(Stage::Nests, || Ok(fused.nests()))?;
@@ -113,9 +108,8 @@ fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> 
         phlox_buffers::check(fused.module(), &plan)?;
     }
 
-    let (mut program, kernels) = hooks.run("emit", || {
-        phlox_codegen::lower(&fused, &plan, machine.target(), options.keep_denormals, options.open_loops)
-    })?;
+    let (mut program, kernels) = hooks
+        .run("emit", || phlox_codegen::lower(&fused, &plan, options.keep_denormals, options.open_loops))?;
     let kernels = back_end::named(kernels);
     hooks.dump(Stage::Steps, || Ok(format!("{:#?}\n", program.entry)))?;
     hooks.dump(Stage::Kernels, || {
@@ -123,7 +117,8 @@ fn drive(source: &Module, options: &Options, hooks: &Hooks) -> Result<Compiled> 
     })?;
     for (stage, output) in [(Stage::LlvmIr, Output::Ir), (Stage::Assembly, Output::Assembly)] {
         hooks.dump(stage, || {
-            let text = machine.compile(std::iter::once(Ok(kernels.clone())), 1, output)?.concat();
+            let text =
+                phlox_llvm::compile(machine, std::iter::once(Ok(kernels.clone())), 1, output)?.concat();
             Ok(String::from_utf8_lossy(&text).into_owned())
         })?;
     }

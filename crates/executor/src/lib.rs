@@ -12,6 +12,9 @@ mod launch;
 mod loaded;
 mod loader;
 mod nest;
+#[cfg_attr(target_vendor = "apple", path = "os/apple.rs")]
+#[cfg_attr(not(target_vendor = "apple"), path = "os/linux.rs")]
+mod os;
 mod pace;
 mod pool;
 #[doc(hidden)]

@@ -21,23 +21,32 @@ impl Mode {
         if !self.keep_denormals && x.abs() < least_normal(ty) { 0f64.copysign(x) } else { x }
     }
 
-    /// Flushes the result of a rounded operation, given that of the operation with a doubled result. What counts is
-    /// whether it would be denormal at full precision, so a few results that round up to a normal number go too.
-    fn underflow(self, ty: ElementType, x: f64, doubled: f64) -> f64 {
-        let is_tiny = x.abs() == least_normal(ty) && doubled.abs() < 2.0 * x.abs();
+    /// Flushes the result `x` of a rounded operation. A few results that round up to a normal number go too. On AArch64
+    /// they are all those that are `short` of it, and on x86-64 those that would be at full precision, which the
+    /// operation with a `doubled` result shows.
+    fn underflow(self, ty: ElementType, x: f64, doubled: f64, short: impl FnOnce() -> bool) -> f64 {
+        let is_tiny = x.abs() == least_normal(ty)
+            && if cfg!(target_arch = "aarch64") { short() } else { doubled.abs() < 2.0 * x.abs() };
         if is_tiny && !self.keep_denormals { 0f64.copysign(x) } else { self.flush(ty, x) }
     }
 
     fn round(self, ty: ElementType, x: f64) -> f64 {
         match ty.real() {
             ElementType::F64 => self.flush(ty, x),
-            _ => self.underflow(ty, (x as f32).into(), ((2.0 * x) as f32).into()),
+            _ => self
+                .underflow(ty, (x as f32).into(), ((2.0 * x) as f32).into(), || x.abs() < least_normal(ty)),
         }
     }
 
-    /// The result of an operation that rounds to `ty` by itself. `scale` gives it multiplied by a power of two.
-    fn scaled(self, ty: ElementType, scale: impl Fn(f64) -> f64) -> Scalar {
-        Scalar::Float(self.underflow(ty, scale(1.0), scale(2.0)))
+    /// `a * b + c`, rounded once to `ty`, or to `f32` if that is wider.
+    fn multiply_add(self, ty: ElementType, a: f64, b: f64, c: f64) -> Scalar {
+        let [x, doubled] = [1.0, 2.0].map(|by| match ty {
+            ElementType::F64 => libm::fma(by * a, b, by * c),
+            _ => libm::fmaf((by * a) as f32, b as f32, (by * c) as f32).into(),
+        });
+        // A difference that underflows keeps its sign.
+        let short = || libm::fma(x.signum() * a, b, x.signum() * c - x.abs()).is_sign_negative();
+        Scalar::Float(self.underflow(ty, x, doubled, short))
     }
 
     pub fn read(self, ty: ElementType, bits: Bits) -> Scalar {
@@ -104,9 +113,14 @@ impl ElementOp<'_> {
             Op::StochasticConvert => real::stochastic_round(read(a).to_f64(), b as u64, from.bits()),
             Op::Unary(op) => return self.unary(op, a),
             Op::Binary(BinaryOp::Complex) => return Some(a | b << from.bits()),
-            Op::Binary(op @ (BinaryOp::Multiply | BinaryOp::Divide)) if from == ElementType::F64 => {
+            Op::Binary(BinaryOp::Multiply) if from == ElementType::F64 => {
+                mode.multiply_add(from, read(a).to_f64(), read(b).to_f64(), -0.0)
+            }
+            Op::Binary(BinaryOp::Divide) if from == ElementType::F64 => {
                 let (a, b) = (read(a).to_f64(), read(b).to_f64());
-                mode.scaled(from, |by| if op == BinaryOp::Multiply { by * a * b } else { by * a / b })
+                Scalar::Float(
+                    mode.underflow(from, a / b, 2.0 * a / b, || a.abs() < least_normal(from) * b.abs()),
+                )
             }
             Op::Binary(op) => binary(op, from, read(a), read(b))?,
             Op::Clamp => {
@@ -205,10 +219,7 @@ fn integer_binary(op: BinaryOp, ty: ElementType, a: i128, b: i128) -> Option<i12
 fn fma(mode: Mode, ty: ElementType, a: Scalar, b: Scalar, c: Scalar) -> Scalar {
     match (a, b, c) {
         (Scalar::Int(a), Scalar::Int(b), Scalar::Int(c)) => Scalar::Int(a.wrapping_mul(b).wrapping_add(c)),
-        (Scalar::Float(a), Scalar::Float(b), Scalar::Float(c)) => mode.scaled(ty, |by| match ty {
-            ElementType::F64 => libm::fma(by * a, b, by * c),
-            _ => libm::fmaf((by * a) as f32, b as f32, (by * c) as f32).into(),
-        }),
+        (Scalar::Float(a), Scalar::Float(b), Scalar::Float(c)) => mode.multiply_add(ty, a, b, c),
         _ => Scalar::Complex(a.to_complex() * b.to_complex() + c.to_complex()),
     }
 }

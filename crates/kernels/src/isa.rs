@@ -1,12 +1,13 @@
 //! The instruction sets that kernels are compiled for.
 
+pub(crate) use crate::arch::{prefetch, with_isa};
 use serde::{Deserialize, Serialize};
 
 /// A level of vector instructions. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Isa {
-    /// What every CPU of the architecture has.
+    /// What every CPU of the architecture has: SSE2, or NEON. AArch64's extensions are detected when a plan is made.
     Baseline,
     /// x86-64-v3: AVX2, FMA, F16C and BMI2.
     Avx2,
@@ -20,36 +21,20 @@ impl Isa {
 
     /// The highest level that this CPU runs.
     pub fn detect() -> Self {
-        #[cfg(target_arch = "x86_64")]
-        {
-            macro_rules! has {
-                ($($feature:tt)+) => { $(std::arch::is_x86_feature_detected!($feature))&&+ };
-            }
-            if has!("avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "popcnt") {
-                let wide = has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl");
-                return if wide { Self::Avx512 } else { Self::Avx2 };
-            }
-        }
-        Self::Baseline
+        crate::arch::detect()
+    }
+
+    /// The width of a vector register.
+    #[inline(always)]
+    pub(crate) const fn vector_bytes(self) -> usize {
+        16 << self as usize
     }
 }
 
-/// Runs `f` compiled for `isa`, which it receives as a constant. `f` and all that it calls in its loops must
-/// be `#[inline(always)]`.
-///
-/// # Safety
-/// The CPU must have `isa`.
+/// Whether a fused multiply-add is one instruction.
 #[inline(always)]
-pub(crate) unsafe fn with_isa<R>(isa: Isa, f: impl FnOnce(Isa) -> R) -> R {
-    match isa {
-        // SAFETY: the caller's promise.
-        #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 => unsafe { crate::x86::with_avx512(f) },
-        // SAFETY: the caller's promise.
-        #[cfg(target_arch = "x86_64")]
-        Isa::Avx2 => unsafe { crate::x86::with_avx2(f) },
-        _ => f(Isa::Baseline),
-    }
+pub fn has_fma(isa: Isa) -> bool {
+    isa >= crate::arch::FIRST_WITH_FMA
 }
 
 /// Runs `f` compiled for this CPU's level, which it receives as a constant. `f` and all that it calls in its loops must
@@ -71,11 +56,14 @@ pub(crate) fn flushes_denormals() -> bool {
     std::hint::black_box(f32::from_bits(1)) == std::hint::black_box(0.0)
 }
 
-/// Asks for the cache line at any address, valid or not.
-#[inline(always)]
-pub(crate) fn prefetch<T>(line: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    crate::x86::prefetch(line.cast());
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = line;
+/// Implements a trait's unsafe methods, each from one expression.
+macro_rules! methods {
+    ($($name:ident $parameters:tt $(-> $result:ty)? = $body:expr;)+) => {$(
+        #[inline(always)]
+        unsafe fn $name $parameters $(-> $result)? {
+            // SAFETY: the caller's promise.
+            unsafe { $body }
+        }
+    )+};
 }
+pub(crate) use methods;

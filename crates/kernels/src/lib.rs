@@ -29,6 +29,7 @@ mod isa;
 mod linalg;
 mod machine;
 mod number;
+mod os;
 mod plan;
 mod pool;
 mod scan;
@@ -36,15 +37,17 @@ mod sort;
 mod sum;
 mod tasks;
 mod transpose;
-#[cfg(target_arch = "x86_64")]
-mod x86;
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86/mod.rs")]
+mod arch;
 
 pub use angles::{Angle, sines};
 pub use call::*;
 pub use contract::peak::peak_rate;
 pub use env::{Comparator, Env, Epilogue, Keeper, Packing, Parallel, Scratch, Serial};
 pub use float_mode::FloatMode;
-pub use isa::{Isa, trip_by_trip, vectorised};
+pub use isa::{Isa, has_fma, trip_by_trip, vectorised};
 pub use machine::Machine;
 pub use plan::Plan;
 pub use sum::{SumFn, sum_of};

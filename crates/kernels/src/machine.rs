@@ -2,6 +2,7 @@
 //! parallelism, and the executor uses it.
 
 use crate::Isa;
+use crate::os::cache_bytes;
 use phlox_shape::{Error, Result, ensure};
 use std::fmt;
 use std::sync::OnceLock;
@@ -22,20 +23,7 @@ pub struct Machine {
     pub step_ns: usize,
 }
 
-/// The size of the first core's data cache at a level. Another core's could differ, and so change results
-/// from one process to the next.
-fn cache_bytes(level: usize) -> Option<usize> {
-    let read = |index: usize, name: &str| {
-        std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}")).ok()
-    };
-    let index = (0..4).find(|&index| {
-        read(index, "level").is_some_and(|text| text.trim().parse() == Ok(level))
-            && read(index, "type").is_some_and(|text| text.trim() != "Instruction")
-    })?;
-    size(read(index, "size")?.trim())
-}
-
-fn size(text: &str) -> Option<usize> {
+pub(crate) fn size(text: &str) -> Option<usize> {
     let shift =
         [('K', 10), ('M', 20)].into_iter().find_map(|(unit, by)| Some((text.strip_suffix(unit)?, by)));
     let (digits, shift) = shift.unwrap_or((text, 0));
@@ -58,6 +46,30 @@ impl Machine {
             let l2 = cache_bytes(2).map_or(typical.l2, |bytes| bytes.clamp(256 << 10, 2 << 20));
             Self { l1, l2, ..typical }
         })
+    }
+
+    /// The width of a vector register.
+    pub fn vector_bytes(&self) -> usize {
+        self.isa.vector_bytes()
+    }
+
+    /// Whether a fused multiply-add is one instruction.
+    pub fn has_fma(&self) -> bool {
+        crate::has_fma(self.isa)
+    }
+
+    /// Whether conversions between f16 and f32 are one instruction. They came with FMA.
+    pub fn converts_halves(&self) -> bool {
+        self.has_fma()
+    }
+
+    /// The narrowest element, in bytes, that loads and stores can mask cheaply.
+    pub fn masked_bytes(&self) -> usize {
+        match self.isa {
+            Isa::Baseline => usize::MAX,
+            Isa::Avx2 => 4,
+            Isa::Avx512 => 1,
+        }
     }
 
     /// The same with changes such as `l2=512K,l3=16M`.

@@ -60,7 +60,7 @@ macro_rules! floats {
             }
             #[inline(always)]
             fn plus_product(self, a: Self, b: Self, isa: Isa) -> Self {
-                if isa >= Isa::Avx2 { a.mul_add(b, self) } else { self + a * b }
+                if crate::has_fma(isa) { a.mul_add(b, self) } else { self + a * b }
             }
         }
 
@@ -126,7 +126,7 @@ impl<T: Copy + Default> Cast<T> for T {
     }
 }
 
-/// A signed byte plus 128.
+/// A byte of the other signedness: a signed one plus 128, or an unsigned one less 128.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Biased(u8);

@@ -8,6 +8,57 @@ use phlox_shape::{Error, Result};
 /// The first element of a matrix, and the bytes between its rows.
 pub(crate) type Rows<P> = (P, isize);
 
+/// Takes both matrices, and the rows and columns of the first.
+pub(crate) type Transposer = unsafe fn(Rows<*const u8>, Rows<*mut u8>, usize, usize);
+
+/// Defines a transposition of elements of `16 / N` bytes, for matrices no smaller than one tile. Each 128-bit
+/// lane of a register is loaded from a different row, so only shuffles within lanes are needed.
+macro_rules! in_registers {
+    ($name:ident, $features:literal, $register:ty, |$rows:ident| $load:expr, $($n:pat => $low:ident $high:ident),+) => {
+        #[target_feature(enable = $features)]
+        unsafe fn $name<const N: usize>(from: Rows<*const u8>, to: Rows<*mut u8>, rows: usize, columns: usize) {
+            let (bytes, height) = (16 / N, N * size_of::<$register>() / 16);
+            let tile = |row: usize, column: usize| {
+                // SAFETY: the tile is inside both matrices.
+                unsafe {
+                    let corner = from.0.offset(row as isize * from.1).add(column * bytes);
+                    let mut v: [$register; N] = std::mem::zeroed();
+                    for (r, v) in v.iter_mut().enumerate() {
+                        let $rows = (corner.offset(r as isize * from.1), N as isize * from.1);
+                        *v = $load;
+                        // Between them, the tiles of one cache line's columns reach every row.
+                        let ahead = corner.wrapping_offset(((r + column / N * N) % height) as isize * from.1);
+                        crate::isa::prefetch(ahead.wrapping_add(128));
+                    }
+                    for _ in 0..N.ilog2() {
+                        let old = v;
+                        for i in 0..N / 2 {
+                            let (a, b) = (old[i], old[i + N / 2]);
+                            (v[2 * i], v[2 * i + 1]) = match N {
+                                $($n => ($low(a, b), $high(a, b)),)+
+                            };
+                        }
+                    }
+                    for (c, v) in v.into_iter().enumerate() {
+                        let to = to.0.offset((column + c) as isize * to.1).add(row * bytes);
+                        to.cast::<$register>().write_unaligned(v);
+                        crate::isa::prefetch(to.wrapping_add(256));
+                    }
+                }
+            };
+            // A cache line of columns at a time. The last tile of each side overlaps the one before.
+            for line in (0..columns).step_by(4 * N) {
+                for row in (0..rows).step_by(height) {
+                    for column in (line..columns.min(line + 4 * N)).step_by(N) {
+                        tile(row.min(rows - height), column.min(columns - N));
+                    }
+                }
+            }
+        }
+    };
+}
+pub(crate) use in_registers;
+
 /// Transposes `rows` by `columns` elements of `bytes` each.
 ///
 /// # Safety
@@ -37,9 +88,10 @@ pub(crate) unsafe fn transpose_matrix(
     }
     // SAFETY: the caller's promise.
     unsafe {
-        #[cfg(target_arch = "x86_64")]
-        if crate::x86::transpose::matrix(isa, bytes, from, to, rows, columns) {
-            return;
+        if rows.min(columns) * bytes >= 16
+            && let Some(kernel) = crate::arch::transposer(isa, bytes, rows)
+        {
+            return kernel(from, to, rows, columns);
         }
         match bytes {
             1 => each(1, from, to, rows, columns),

@@ -142,15 +142,16 @@ where
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Level, Machine, Output};
+    use crate::Output;
     use inkwell::memory_buffer::MemoryBuffer;
+    use phlox_kernels::{Isa, Machine};
     use phlox_shape::ErrorKind;
 
     const SOUND: &str = "define i32 @k(i32 %x) { ret i32 %x }";
-    /// The baseline has no such instruction.
+    /// No baseline has this instruction.
     const FATAL: &str =
         "define i32 @k(i32 %x) { %y = call i32 @llvm.x86.bmi.pdep.32(i32 %x, i32 %x)  ret i32 %y }";
-    /// Nor has it a register of this size.
+    /// Nor has any a register of this size.
     const DIAGNOSED: &str = r#"define void @k(ptr %p) {
         %y = call <16 x i32> asm "", "=v"()  store <16 x i32> %y, ptr %p  ret void
     }"#;
@@ -158,7 +159,7 @@ mod tests {
     fn compile(modules: &[&'static str], threads: usize) -> Result<Vec<Vec<u8>>> {
         let job = |&text: &&'static str| {
             Ok(move |context: &Context| {
-                let machine = Machine::new(Level::Baseline).target_machine()?;
+                let machine = crate::setup::target_machine(Machine::new(Isa::Baseline))?;
                 let module = context
                     .create_module_from_ir(MemoryBuffer::create_from_memory_range_copy(text.as_bytes(), ""));
                 crate::write(&machine, &module.unwrap(), Output::Object)

@@ -4,17 +4,21 @@
 mod control;
 mod faults;
 mod memory;
+mod setup;
 mod translate;
-mod x86;
+mod workarounds;
 
-pub use x86::{Level, Machine};
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86.rs")]
+mod arch;
 
 use inkwell::targets::{FileType, TargetMachine};
 use inkwell::{context::Context, module::Module, passes::PassBuilderOptions};
 use phlox_codegen::kir::{Function, Inst};
+use phlox_kernels::Machine;
 use phlox_shape::{Error, Result};
 
-/// What [`Machine::compile`] produces.
+/// What [`compile`] produces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output {
     /// A relocatable object.
@@ -29,40 +33,43 @@ fn failed(error: impl std::fmt::Display) -> Error {
     Error::internal(format!("LLVM: {error}"))
 }
 
-impl Machine {
-    /// Compiles each batch of named kernels as one module, up to `threads` at once. It takes a batch when it can start
-    /// on it, and stops at one that is an error. Calls on different threads are independent.
-    pub fn compile(
-        self,
-        batches: impl Iterator<Item = Result<Vec<(String, Function)>>>,
-        threads: usize,
-        output: Output,
-    ) -> Result<Vec<Vec<u8>>> {
-        let job = |kernels: Vec<_>| move |context: &Context| self.module(context, &kernels, output);
-        faults::run(batches.map(|batch| batch.map(job)), threads)
-    }
+/// Compiles each batch of named kernels as one module, up to `threads` at once. It takes a batch when it can start
+/// on it, and stops at one that is an error. Calls on different threads are independent.
+pub fn compile(
+    machine: Machine,
+    batches: impl Iterator<Item = Result<Vec<(String, Function)>>>,
+    threads: usize,
+    output: Output,
+) -> Result<Vec<Vec<u8>>> {
+    let job = |kernels: Vec<_>| move |context: &Context| module(machine, context, &kernels, output);
+    faults::run(batches.map(|batch| batch.map(job)), threads)
+}
 
-    fn module(&self, context: &Context, kernels: &[(String, Function)], output: Output) -> Result<Vec<u8>> {
-        let machine = self.target_machine()?;
-        let module: Module = context.create_module("phlox");
-        module.set_triple(&machine.get_triple());
-        module.set_data_layout(&machine.get_target_data().get_data_layout());
-        for (name, function) in kernels {
-            translate::function(self, context, &module, name, function).map_err(failed)?;
-        }
-        if cfg!(debug_assertions) {
-            module.verify().map_err(failed)?;
-        }
-        // The kernel IR arrives with its values shared and hoisted. Only compiled loops, whose arrays
-        // live in slots, have anything left for LLVM's optimiser to find.
-        let has_loop =
-            |f: &Function| f.block(Function::ENTRY).iter().any(|&v| matches!(f.inst(v), Inst::While(..)));
-        if kernels.iter().any(|(_, function)| has_loop(function)) {
-            let passes = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
-            module.run_passes(passes, &machine, PassBuilderOptions::create()).map_err(failed)?;
-        }
-        write(&machine, &module, output)
+fn module(
+    machine: Machine,
+    context: &Context,
+    kernels: &[(String, Function)],
+    output: Output,
+) -> Result<Vec<u8>> {
+    let target = setup::target_machine(machine)?;
+    let module: Module = context.create_module("phlox");
+    module.set_triple(&target.get_triple());
+    module.set_data_layout(&target.get_target_data().get_data_layout());
+    for (name, function) in kernels {
+        translate::function(machine, context, &module, name, function).map_err(failed)?;
     }
+    if cfg!(debug_assertions) {
+        module.verify().map_err(failed)?;
+    }
+    // The kernel IR arrives with its values shared and hoisted. Only compiled loops, whose arrays
+    // live in slots, have anything left for LLVM's optimiser to find.
+    let has_loop =
+        |f: &Function| f.block(Function::ENTRY).iter().any(|&v| matches!(f.inst(v), Inst::While(..)));
+    if kernels.iter().any(|(_, function)| has_loop(function)) {
+        let passes = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
+        module.run_passes(passes, &target, PassBuilderOptions::create()).map_err(failed)?;
+    }
+    write(&target, &module, output)
 }
 
 fn write(machine: &TargetMachine, module: &Module, output: Output) -> Result<Vec<u8>> {

@@ -14,7 +14,7 @@ impl<'c> Translator<'_, 'c> {
         let slot = self.frame.build_alloca(ty, "")?;
         slot.as_instruction_value()
             .ok_or("a slot is not an instruction")?
-            .set_alignment(self.target.vector_bytes as u32)?;
+            .set_alignment(self.machine.vector_bytes() as u32)?;
         Ok(slot)
     }
 
@@ -55,7 +55,7 @@ impl<'c> Translator<'_, 'c> {
         // A masked access would keep a slot out of registers.
         let in_slot = matches!(self.source.inst(access.base), Inst::Slot(_));
         let mask_is_cheaper =
-            access.count < ty.lanes && ty.kind.bytes() >= self.target.masked_bytes && !in_slot;
+            access.count < ty.lanes && ty.kind.bytes() >= self.machine.masked_bytes() && !in_slot;
         if access.mask.is_none() && access.offsets.is_none() && !mask_is_cheaper {
             return Ok((address, None));
         }
@@ -113,7 +113,7 @@ impl<'c> Translator<'_, 'c> {
         if part.start >= count {
             return Ok(zero);
         }
-        if ty.lanes * ty.kind.bytes() > self.target.vector_bytes {
+        if ty.lanes * ty.kind.bytes() > self.machine.vector_bytes() {
             let middle = part.start + ty.lanes / 2;
             let [low, high] = [part.start..middle, middle..part.end]
                 .map(|half| self.load_by_registers(run, mask, whole, half, count));

@@ -1,6 +1,5 @@
 //! Translates a kernel's values to LLVM IR, one instruction at a time.
 
-use crate::Machine;
 use inkwell::{
     AddressSpace, FloatPredicate, IntPredicate,
     attributes::{Attribute, AttributeLoc},
@@ -13,16 +12,14 @@ use inkwell::{
         BasicMetadataValueEnum, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode as Opcode,
     },
 };
-use phlox_codegen::{
-    Target,
-    kir::{Binary, Block, Cast, Compare, Function, Inst, Kind, Type, Unary, Value},
-};
+use phlox_codegen::kir::{Binary, Block, Cast, Compare, Function, Inst, Kind, Type, Unary, Value};
+use phlox_kernels::Machine;
 
 pub(crate) type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 pub(crate) type Llvm<'c> = BasicValueEnum<'c>;
 
 pub(crate) struct Translator<'a, 'c> {
-    pub target: Target,
+    pub machine: Machine,
     pub context: &'c Context,
     pub module: &'a Module<'c>,
     pub builder: Builder<'c>,
@@ -35,7 +32,7 @@ pub(crate) struct Translator<'a, 'c> {
 }
 
 pub(crate) fn function<'c>(
-    machine: &Machine,
+    machine: Machine,
     context: &'c Context,
     module: &Module<'c>,
     name: &str,
@@ -44,7 +41,7 @@ pub(crate) fn function<'c>(
     let (pointer, index) = (context.ptr_type(AddressSpace::default()).into(), context.i64_type().into());
     let output =
         module.add_function(name, context.i32_type().fn_type(&[pointer, pointer, index, index], false), None);
-    for (key, value) in Machine::FUNCTION_ATTRIBUTES {
+    for (key, value) in crate::setup::function_attributes() {
         output.add_attribute(AttributeLoc::Function, context.create_string_attribute(key, value));
     }
     let nounwind = context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0);
@@ -54,8 +51,8 @@ pub(crate) fn function<'c>(
     frame.position_at_end(context.append_basic_block(output, ""));
     let start = context.append_basic_block(output, "");
     builder.position_at_end(start);
-    let (target, live, values) = (machine.target(), source.live(), vec![None; source.size()]);
-    let mut t = Translator { target, context, module, builder, frame, output, source, live, values };
+    let (live, values) = (source.live(), vec![None; source.size()]);
+    let mut t = Translator { machine, context, module, builder, frame, output, source, live, values };
     t.block(Function::ENTRY)?;
     let status =
         source.status().map_or(Ok(context.i32_type().const_zero().into()), |status| t.get(status))?;

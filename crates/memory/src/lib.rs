@@ -20,11 +20,13 @@
 //! # Ok::<(), phlox_shape::Error>(())
 //! ```
 
-mod cgroup;
 mod feed;
 pub mod layout;
 mod memory;
 mod options;
+#[cfg_attr(target_vendor = "apple", path = "os/apple.rs")]
+#[cfg_attr(not(target_vendor = "apple"), path = "os/linux/mod.rs")]
+mod os;
 mod pool;
 mod spare;
 mod strided;

@@ -1,6 +1,6 @@
 //! What the operating system and the global allocator supply.
 
-use crate::{ALIGNMENT, Allocator};
+use crate::{ALIGNMENT, Allocator, os};
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 use std::sync::LazyLock;
@@ -15,7 +15,7 @@ pub(crate) fn total_bytes() -> usize {
         let [pages, size] =
             [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
         let physical = usize::try_from(pages.saturating_mul(size)).unwrap_or(usize::MAX);
-        crate::cgroup::memory_limit("/".as_ref()).map_or(physical, |limit| limit.min(physical))
+        os::memory_limit().map_or(physical, |limit| limit.min(physical))
     });
     *TOTAL
 }
@@ -34,10 +34,9 @@ impl Mapping {
         let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, -1, 0) };
         let mapping =
             (address != libc::MAP_FAILED).then(|| Self { address: address.expose_provenance(), bytes })?;
-        // SAFETY: the advice changes no contents, and the writes are within the mapping, which nothing else uses.
+        os::prefer_huge_pages(address, bytes);
+        // SAFETY: the writes are within the mapping, which nothing else uses.
         unsafe {
-            #[cfg(target_os = "linux")]
-            libc::madvise(address, bytes, libc::MADV_HUGEPAGE);
             for page in
                 (mapping.start()..mapping.start() + bytes - GRANULE).step_by(4096).take_while(|_| populate)
             {
@@ -58,7 +57,7 @@ impl Mapping {
     pub unsafe fn discard(&self, granule: usize) {
         let address = std::ptr::with_exposed_provenance_mut(self.start() + granule * GRANULE);
         // SAFETY: the caller's promise.
-        unsafe { libc::madvise(address, GRANULE, libc::MADV_DONTNEED) };
+        unsafe { os::discard(address, GRANULE) };
     }
 }
 

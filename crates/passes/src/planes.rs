@@ -155,19 +155,19 @@ fn spread<'b>(
         let action = action(module, computation, instruction);
         let action = action.filter(|_| follows && is_complex(&instruction.shape) && !whole[id.index()]);
         is_split.push(action.is_some());
-        values.push(match action {
-            _ if matches!(instruction.op, Op::Parameter(_)) => state,
-            _ if let Op::Conditional { branches } = &instruction.op => {
+        values.push(match (&instruction.op, action) {
+            (Op::Parameter(_), _) => state,
+            (Op::Conditional { branches }, _) => {
                 let is_apart = |side: usize, k: usize| {
                     let argument = &computation[instruction.operands[side + 1]];
                     argument.op == Op::Tuple && is_split[argument.operands[k].index()]
                 };
                 through_branches(module, branches, &operands, &is_apart)
             }
-            None | Some(Action::Joined) => {
-                b.op_with_shape(instruction.op.clone(), &operands, instruction.shape.clone())
+            (op, None | Some(Action::Joined)) => {
+                b.op_with_shape(op.clone(), &operands, instruction.shape.clone())
             }
-            Some(action) => on_parts(b, instruction, action, &operands),
+            (_, Some(action)) => on_parts(b, instruction, action, &operands),
         });
     }
     values[computation.root().index()]

@@ -17,7 +17,7 @@ pub struct Target {
     /// Keep denormal numbers, in place of flushing them to zero
     #[arg(long)]
     keep_denormals: bool,
-    /// The newest instructions to use: baseline (x86-64), avx2 (x86-64-v3) or avx512 (x86-64-v4)
+    /// The newest instructions to use: baseline (x86-64), avx2 (x86-64-v3) or avx512 (x86-64-v4). Arm has only the first
     #[arg(long, value_name = "NAME")]
     cpu: Option<Cpu>,
     /// The number of replicas, each with arguments and results of its own [default: the module's]

@@ -58,10 +58,10 @@ macro_rules! lanes {
 
             #[inline(always)]
             fn plus_product(mut self, a: Self, b: Self, isa: Isa) -> Self {
-                if matches!(isa, Isa::Baseline) {
-                    each_lane!(i < $count => self.0[i] += a.0[i] * b.0[i]);
-                } else {
+                if phlox_kernels::has_fma(isa) {
                     each_lane!(i < $count => self.0[i] = a.0[i].mul_add(b.0[i], self.0[i]));
+                } else {
+                    each_lane!(i < $count => self.0[i] += a.0[i] * b.0[i]);
                 }
                 self
             }

@@ -30,6 +30,7 @@ mod events;
 mod executables;
 mod feeds;
 mod functions;
+#[cfg(target_os = "linux")]
 mod hardening;
 mod memory;
 mod mocks;
@@ -88,7 +89,10 @@ thread_local!(static ON_PLUGIN: Cell<bool> = const { Cell::new(false) });
 
 /// Cargo builds it beside the tests, as one of their dependencies.
 fn library() -> PathBuf {
-    std::env::current_exe().unwrap().with_file_name("libphlox_pjrt.so")
+    std::env::current_exe()
+        .unwrap()
+        .with_file_name("libphlox_pjrt")
+        .with_extension(std::env::consts::DLL_EXTENSION)
 }
 
 fn client_with(change: impl FnOnce(&mut ClientOptions)) -> Client {

@@ -7,6 +7,7 @@ use phlox_client::memory::Limit;
 const SIDE: usize = 256;
 const WEIGHTS: usize = 4 * SIDE * SIDE;
 
+/// With whole vectors of rows, the product may be turned round, and read the weights where they are.
 fn product(rows: usize) -> String {
     format!(
         "ENTRY main {{ w = f32[256,256] parameter(0)  one = f32[] constant(1)
@@ -32,7 +33,7 @@ fn serve(device: &Device, product: &Executable, weights: &[phlox_client::Argumen
 fn executables_share_one_copy_which_goes_with_its_buffer() {
     let (client, device) = setup();
     let w = weights(&device, 2.0);
-    for rows in [24, 40] {
+    for rows in [25, 41] {
         assert_eq!(serve(&device, &compile(&client, &product(rows)), &[Keep(&w)], 2.0), 2 * WEIGHTS);
     }
     drop(w);
@@ -45,8 +46,8 @@ fn each_slice_of_stacked_narrow_weights_has_a_narrow_copy() {
         "ENTRY main { all = s8[2,256,256] parameter(0)  i = s32[] parameter(1)  zero = s32[] constant(0)
       layer = s8[1,256,256] dynamic-slice(all, i, zero, zero), dynamic_slice_sizes={1,256,256}
       flat = s8[256,256] reshape(layer)  w = f32[256,256] convert(flat)
-      one = f32[] constant(1)  x = f32[24,256] broadcast(one), dimensions={}
-      ROOT y = f32[24,256] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={1} }";
+      one = f32[] constant(1)  x = f32[25,256] broadcast(one), dimensions={}
+      ROOT y = f32[25,256] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={1} }";
     let (client, device) = setup();
     let (product, stacked) = (compile(&client, text), [[3i8; SIDE * SIDE], [-5; SIDE * SIDE]].concat());
     let stacked = device.put_slice([2, SIDE, SIDE], &stacked).unwrap();
@@ -63,7 +64,7 @@ fn a_constant_has_a_copy_for_as_long_as_its_executable() {
     // Each row has the same sum, in an order of its own.
     let row = |i: usize| Vec::from_iter((0..SIDE).map(|j| ["1", "3"][(i + j) % 2])).join(",");
     let rows = Vec::from_iter((0..SIDE).map(|i| format!("{{{}}}", row(i)))).join(",");
-    let text = product(24).replace("parameter(0)", &format!("constant({{{rows}}})"));
+    let text = product(25).replace("parameter(0)", &format!("constant({{{rows}}})"));
     let (product, one) =
         (compile(&client, &text.replace("constant(1)", "parameter(0)")), Literal::scalar(1f32));
     assert_eq!(serve(&device, &product, &[Keep(&device.put(&one).unwrap())], 2.0), WEIGHTS + 4);
@@ -77,7 +78,7 @@ fn weights_that_are_updated_in_place_are_packed_anew() {
       ENTRY main { w = f32[256,256] parameter(0)  ROOT twice = f32[256,256] add(w, w) }";
     let (client, device) = setup();
     let (product, double, mut w) =
-        (compile(&client, &product(24)), compile(&client, double), weights(&device, 1.0));
+        (compile(&client, &product(25)), compile(&client, double), weights(&device, 1.0));
     for value in [1.0, 2.0, 4.0] {
         assert_eq!(serve(&device, &product, &[Keep(&w)], value), 2 * WEIGHTS);
         w = double.run(&[Donate(&w)]).unwrap().remove(0);
@@ -88,7 +89,7 @@ fn weights_that_are_updated_in_place_are_packed_anew() {
 #[test]
 fn memory_that_others_can_write_has_no_copy() {
     let (client, device) = setup();
-    let (product, w) = (compile(&client, &product(24)), weights(&device, 1.0));
+    let (product, w) = (compile(&client, &product(25)), weights(&device, 1.0));
     assert_eq!(serve(&device, &product, &[Keep(&w)], 1.0), 2 * WEIGHTS);
     let address = w.external_reference().unwrap().as_ptr();
     // SAFETY: `w` keeps the memory for longer than the view.
@@ -104,7 +105,7 @@ fn memory_that_others_can_write_has_no_copy() {
 fn copies_give_way_to_buffers_and_come_back() {
     let client = client_with(|options| options.memory.limit = Some(Limit::Bytes(5 * WEIGHTS)));
     let device = &client.devices()[0];
-    let (product, w) = (compile(&client, &product(24)), weights(device, 1.0));
+    let (product, w) = (compile(&client, &product(25)), weights(device, 1.0));
     assert_eq!(serve(device, &product, &[Keep(&w)], 1.0), 2 * WEIGHTS);
     let mut others = Vec::from_iter((0..4).map(|_| weights(device, 0.0)));
     others.truncate(1);
@@ -117,5 +118,5 @@ fn copies_give_way_to_buffers_and_come_back() {
 fn they_can_be_turned_off() {
     let client = client_with(|options| options.memory.keep_packed = false);
     let device = &client.devices()[0];
-    assert_eq!(serve(device, &compile(&client, &product(24)), &[Keep(&weights(device, 1.0))], 1.0), WEIGHTS);
+    assert_eq!(serve(device, &compile(&client, &product(25)), &[Keep(&weights(device, 1.0))], 1.0), WEIGHTS);
 }

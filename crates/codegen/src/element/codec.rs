@@ -16,7 +16,7 @@ fn narrow_format(ty: ElementType) -> Option<FloatFormat> {
 /// The value of a real float element, as `F32` if it is narrower.
 pub(super) fn decode(ty: ElementType, x: Val) -> Val {
     let Some(format) = narrow_format(ty) else { return x };
-    if ty == ElementType::F16 && x.b.target.half_conversions {
+    if ty == ElementType::F16 && x.b.machine.converts_halves() {
         return x.cast(Cast::FromHalf, Kind::F32);
     }
     let bits = x.to_unsigned(Kind::I32);
@@ -50,7 +50,7 @@ fn round_bits(bits: Val, dropped: i64) -> Val {
 /// The element of a real float type that is nearest to an `F32` or `F64`.
 pub(super) fn encode(ty: ElementType, x: Val) -> Val {
     let Some(format) = narrow_format(ty) else { return x.to(stored_kind(ty)) };
-    if x.kind() == Kind::F32 && ty == ElementType::F16 && x.b.target.half_conversions {
+    if x.kind() == Kind::F32 && ty == ElementType::F16 && x.b.machine.converts_halves() {
         return x.cast(Cast::ToHalf, Kind::I16);
     }
     let bits = x.to_bits();

@@ -19,11 +19,12 @@ pub(crate) use nest::{Form, Stage, Stream};
 pub(crate) use reduce::{is_unrolled, monoid};
 pub(crate) use schedule::{Placement, Plan};
 
+use crate::array;
 use crate::element::{self, Element};
 use crate::kir::{Builder, Function, Kind, Val};
-use crate::{Target, array};
 use index::{Index, Indices};
 use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Module, Op};
+use phlox_kernels::Machine;
 use phlox_shape::{ArrayShape, ElementType, Error, Result};
 use prefetch::Prefetch;
 use rustc_hash::FxHashMap;
@@ -171,9 +172,9 @@ pub(crate) fn comparator(
     module: &Module,
     callee: ComputationId,
     operands: &[ArrayShape],
-    target: Target,
+    machine: Machine,
 ) -> Result<Function> {
-    let b = Builder::new(target);
+    let b = Builder::new(machine);
     let mut emitter = Emitter::new(module, &module[callee], &b, &[], Schedule::default());
     let mut args = Vec::new();
     for (number, shape) in operands.iter().enumerate() {

@@ -7,9 +7,10 @@ use super::{
     Emitter, Form, Prefetch, Stage, Stream, gcd, reduce,
     walk::{Tiling, Unrolled},
 };
+use crate::array;
 use crate::kir::{Builder, Val};
-use crate::{Target, array};
 use phlox_hlo::{Module, Op};
+use phlox_kernels::Machine;
 use phlox_shape::Result;
 
 /// Where a stage's code will be.
@@ -57,7 +58,7 @@ impl Plan {
     pub fn new(
         module: &Module,
         stage: &Stage,
-        target: Target,
+        machine: Machine,
         placement: Placement,
         multiple: Option<usize>,
     ) -> Result<Self> {
@@ -76,12 +77,12 @@ impl Plan {
             let search = Search {
                 module,
                 stage,
-                target,
+                machine,
                 placement,
                 multiple,
                 memory_cycles: (bytes / 128 / nests.len()) as f64,
                 nest,
-                register: target.vector_bytes / width,
+                register: machine.vector_bytes() / width,
             };
             let best = search.run()?;
             plan.nests.push((nest.1, best.schedule));
@@ -126,7 +127,7 @@ impl Plan {
 struct Search<'a> {
     module: &'a Module,
     stage: &'a Stage,
-    target: Target,
+    machine: Machine,
     placement: Placement,
     multiple: Option<usize>,
     memory_cycles: f64,
@@ -155,7 +156,7 @@ impl Search<'_> {
         if let Some(row) = self.multiple.filter(|multiple| !multiple.is_multiple_of(schedule.tiling.row)) {
             schedule.tiling = Tiling { row, lanes: schedule.tiling.lanes.min(row), unrolled: Unrolled::None };
         }
-        let (b, body) = (Builder::new(self.target), &self.stage.body);
+        let (b, body) = (Builder::new(self.machine), &self.stage.body);
         let parameters = body.parameters().len();
         let buffers = Vec::from_iter((0..self.stage.buffers()).map(|number| b.buffer(number)));
         let mut emitter = Emitter::new(self.module, body, &b, &buffers[..parameters], schedule);
@@ -165,10 +166,10 @@ impl Search<'_> {
         breaks.sort_unstable();
         breaks.dedup();
         let function = b.finish();
-        let cycles = function.cycles(self.target);
+        let cycles = function.cycles(self.machine);
         let charge = if self.placement == Placement::Inline { 0.05 } else { 1.0 };
         // Twice the code must buy a tenth of the time, part of which memory takes whatever the schedule.
-        let weight = function.weight(self.target);
+        let weight = function.weight(self.machine);
         let price = (cycles + self.memory_cycles + charge * weight) * (weight + 100.0).powf(0.15 * charge);
         let price = price * (weight / CROWDED).max(1.0).powf(1.5);
         failure.map_or(Ok(Trial { schedule, cycles, price, breaks }), Err)
@@ -231,7 +232,7 @@ impl Search<'_> {
     /// How many vectors each of the reductions can carry. More accumulators than registers would spill.
     fn most_vectors(&self) -> usize {
         let sums: usize = reduce::looped(&self.stage.body).map(|(_, x)| x.shape.leaf_count()).sum();
-        self.register.max(self.target.vector_bytes / 4).max(8) / sums
+        self.register.max(self.machine.vector_bytes() / 4).max(8) / sums
     }
 
     fn along(&self, length: usize, base: Schedule) -> Result<Trial> {

@@ -18,7 +18,7 @@ use crate::nest::{Nest, Planner};
 use crate::{Options, prepare};
 use phlox_executor::program::Start;
 use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Module, Op};
-use phlox_kernels::{Call, Isa};
+use phlox_kernels::{Call, Machine};
 use phlox_shape::{ArrayShape, Error, Result, Shape};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -26,7 +26,7 @@ use smallvec::SmallVec;
 /// A module whose work is all in `fusion` ops, with the recipe for each.
 pub struct Fused {
     pub(crate) module: Module,
-    pub(crate) isa: Isa,
+    pub(crate) machine: Machine,
     /// By the fusion's body.
     pub(crate) recipes: FxHashMap<ComputationId, Recipe>,
     /// The distinct stages.
@@ -154,7 +154,7 @@ impl Fused {
     pub(crate) fn plan(mut module: Module, planner: &mut Planner) -> Result<Self> {
         // An entry that was only implied would move as computations are added.
         module.set_entry(module.entry_id());
-        let (nests, isa) = (planner.plan(&mut module)?, planner.options.machine.isa);
+        let (nests, machine) = (planner.plan(&mut module)?, planner.options.machine);
         prepare::prepare(&mut module)?;
         let recipe = |(body, nest)| (body, Recipe { nest: Some(nest), ..Recipe::default() });
         let mut recipes = nests.nests.into_iter().map(recipe).collect();
@@ -169,10 +169,10 @@ impl Fused {
                     Decision { anchor: anchor.clone(), stored: group.why_stored, apart: group.why_apart }
                 },
             ));
-            let steps = step::Steps::new(&mut module, &computation, &groups, &clusters, isa);
+            let steps = step::Steps::new(&mut module, &computation, &groups, &clusters, machine.isa);
             module[id] = steps.build(&mut stages, &mut recipes)?;
         }
-        Ok(Self { module, isa, recipes, stages: stages.list, refusals: nests.refusals, decisions })
+        Ok(Self { module, machine, recipes, stages: stages.list, refusals: nests.refusals, decisions })
     }
 
     /// Each nest that runs, with the computation and the instruction that it is.

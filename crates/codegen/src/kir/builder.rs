@@ -3,7 +3,7 @@
 //! Doing both here is nearly free, and spares the back end its costliest passes.
 
 use super::{Access, Block, Carried, For, Function, Inst, Kind, Type, Val, Value, fold};
-use crate::Target;
+use phlox_kernels::Machine;
 use phlox_shape::SharedBytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
@@ -11,7 +11,7 @@ use std::cell::RefCell;
 const VOID: Type = Type { kind: Kind::Bool, lanes: 1 };
 
 pub(crate) struct Builder {
-    pub target: Target,
+    pub machine: Machine,
     state: RefCell<State>,
 }
 
@@ -76,10 +76,10 @@ impl State {
 }
 
 impl Builder {
-    pub fn new(target: Target) -> Self {
+    pub fn new(machine: Machine) -> Self {
         let function = Function { blocks: vec![(Vec::new(), 1.0)], ..Function::default() };
         Self {
-            target,
+            machine,
             state: RefCell::new(State { function, open: vec![Function::ENTRY], ..State::default() }),
         }
     }

@@ -1,7 +1,7 @@
 //! Estimates a function's running time, to choose between schedules and to size parallel tasks.
 
 use super::{Access, Binary, Function, Inst, Type, Unary};
-use crate::Target;
+use phlox_kernels::Machine;
 
 /// About how many waiting instructions a processor chooses among.
 const LOOKAHEAD: f64 = 100.0;
@@ -18,7 +18,7 @@ fn latency(inst: &Inst, ty: Type) -> f64 {
 
 impl Function {
     /// The cycles of one call over the whole range, if memory is in cache.
-    pub(crate) fn cycles(&self, target: Target) -> f64 {
+    pub(crate) fn cycles(&self, machine: Machine) -> f64 {
         let (live, mut ready, mut total) = (self.live(), vec![0.0f64; self.size()], 0.0);
         for (values, times) in &self.blocks {
             let (mut work, mut count, mut chain) = (1.0, 0.0, 0.0f64);
@@ -27,7 +27,7 @@ impl Function {
                 let start =
                     inst.operands().iter().fold(0.0, |start, operand| ready[operand.index()].max(start));
                 ready[value.index()] = start + latency(inst, ty);
-                let cycles = self.inst_cycles(inst, ty, target);
+                let cycles = self.inst_cycles(inst, ty, machine);
                 (work, count, chain) =
                     (work + cycles, count + (2.0 * cycles).min(4.0), chain.max(ready[value.index()]));
             }
@@ -39,17 +39,17 @@ impl Function {
     }
 
     /// About how many machine instructions the function is, which is what the back end's time follows.
-    pub(crate) fn weight(&self, target: Target) -> f64 {
+    pub(crate) fn weight(&self, machine: Machine) -> f64 {
         let live = self.insts.iter().zip(self.live()).filter(|(_, live)| *live);
-        live.map(|((_, ty), _)| (ty.lanes * ty.kind.bytes()).div_ceil(target.vector_bytes) as f64).sum()
+        live.map(|((_, ty), _)| (ty.lanes * ty.kind.bytes()).div_ceil(machine.vector_bytes()) as f64).sum()
     }
 
-    fn inst_cycles(&self, inst: &Inst, ty: Type, target: Target) -> f64 {
-        let registers = |ty: Type| (ty.lanes * ty.kind.bytes()).div_ceil(target.vector_bytes) as f64;
+    fn inst_cycles(&self, inst: &Inst, ty: Type, machine: Machine) -> f64 {
+        let registers = |ty: Type| (ty.lanes * ty.kind.bytes()).div_ceil(machine.vector_bytes()) as f64;
         let simple = if ty.lanes == 1 && !ty.kind.is_float() { 0.3 } else { 0.5 * registers(ty) };
         let memory = |access: &Access, ty: Type, each: f64| {
             let partial = access.mask.is_some() || access.count < ty.lanes;
-            if access.offsets.is_some() || access.mask.is_some() && ty.kind.bytes() < target.masked_bytes {
+            if access.offsets.is_some() || access.mask.is_some() && ty.kind.bytes() < machine.masked_bytes() {
                 2.0 * each * access.count as f64 + 4.0
             } else {
                 // A masked store also holds up later accesses to the lanes that it leaves out.

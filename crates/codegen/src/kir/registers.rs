@@ -4,7 +4,7 @@
 //! that straddles two recent stores would wait for both to finish.
 
 use super::{Access, Block, Function, Inst, Kind, Type, Value};
-use crate::Target;
+use phlox_kernels::Machine;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -56,8 +56,8 @@ struct Rewriter {
 
 impl Function {
     /// The same function, with its small arrays in registers where it can.
-    pub(crate) fn with_registers(self, target: Target) -> Self {
-        let (cuts, live) = (self.cuts(target), self.live());
+    pub(crate) fn with_registers(self, machine: Machine) -> Self {
+        let (cuts, live) = (self.cuts(machine), self.live());
         let function = Function { insts: Vec::new(), blocks: self.blocks.clone(), status: None };
         let (homes, origins, made, held, block) = Default::default();
         let values = vec![Value(0); self.size()];
@@ -67,7 +67,7 @@ impl Function {
         rewriter.function
     }
 
-    fn cuts(&self, target: Target) -> FxHashMap<Value, Cut> {
+    fn cuts(&self, machine: Machine) -> FxHashMap<Value, Cut> {
         let (mut cuts, mut refused, mut copies) =
             (FxHashMap::<Value, Cut>::default(), Vec::new(), Vec::new());
         let live = self.insts.iter().zip(self.live()).filter(|(_, live)| *live);
@@ -115,7 +115,7 @@ impl Function {
             }
         }
         refused.iter().for_each(|slot| drop(cuts.remove(slot)));
-        cuts.values_mut().for_each(|cut| cut.complete(target.vector_bytes / cut.kind.bytes()));
+        cuts.values_mut().for_each(|cut| cut.complete(machine.vector_bytes() / cut.kind.bytes()));
         cuts
     }
 }
@@ -156,7 +156,8 @@ impl Rewriter {
         let (mut inst, ty) = (source.inst(value).clone(), source.ty(value));
         let origin = |value: Value| self.origins.get(&value);
         let lanes = match inst {
-            Inst::Slot(_) if let Some(cut) = self.cuts.get(&value).cloned() => {
+            Inst::Slot(_) if self.cuts.contains_key(&value) => {
+                let cut = self.cuts[&value].clone();
                 for piece in cut.pieces {
                     let home = self.push(Inst::Slot(piece.len().next_power_of_two() * cut.kind.bytes()), ty);
                     self.homes.insert((value, piece.start), home);
@@ -183,14 +184,14 @@ impl Rewriter {
             Inst::Extract(a, lane) => {
                 source.integers(lane).and_then(|at| Some(vec![*origin(a)?.get(at[0] as usize)?]))
             }
-            Inst::Shuffle(a, b, ref chosen) if let (Some(first), Some(second)) = (origin(a), origin(b)) => {
+            Inst::Shuffle(a, b, ref chosen) => origin(a).zip(origin(b)).map(|(first, second)| {
                 let count = source.ty(a).lanes;
                 let lane = |&lane: &u32| {
                     let side = if (lane as usize) < count { first } else { second };
                     *side.get(lane as usize % count).unwrap_or(&side[0])
                 };
-                Some(chosen.iter().map(lane).collect())
-            }
+                chosen.iter().map(lane).collect()
+            }),
             _ => None,
         };
         if let Some(lanes) = lanes {

@@ -144,9 +144,9 @@ impl<'b> Val<'b> {
         self.b.pure(Inst::Fma(a, b, c), ty)
     }
 
-    /// `self * factor + addend`, fused where the target can.
+    /// `self * factor + addend`, fused where the machine can.
     pub fn mul_add(self, factor: impl Operand<'b>, addend: impl Operand<'b>) -> Self {
-        if self.b.target.fma {
+        if self.b.machine.has_fma() {
             self.fma(factor.like(self), addend.like(self))
         } else {
             self * factor + addend

@@ -9,10 +9,11 @@ mod lu;
 mod triangular;
 mod tridiagonal;
 
+use crate::array;
 use crate::kir::{Builder, Kind, Val};
-use crate::{Target, array};
 use frame::{Frame, Layout};
 use phlox_hlo::{Computation, CustomCall, Instruction, Op};
+use phlox_kernels::Machine;
 use phlox_shape::{ArrayShape, ElementType};
 
 /// The most rows or columns with a lane for each matrix, where code grows with their square; and for each row.
@@ -87,7 +88,7 @@ pub(crate) fn spare_bands(instruction: &mut Instruction) {
 
 impl Routine {
     /// A call that does not fit its routine is left to the library, which says what is wrong with it.
-    pub fn of(computation: &Computation, instruction: &Instruction, target: Target) -> Option<Self> {
+    pub fn of(computation: &Computation, instruction: &Instruction, machine: Machine) -> Option<Self> {
         let Op::CustomCall(call) = &instruction.op else { return None };
         let (prefix, name) =
             call.target.strip_prefix("lapack_")?.strip_suffix("_ffi")?.split_at_checked(1)?;
@@ -182,7 +183,7 @@ impl Routine {
             count,
             rows,
             columns,
-            layout: method.layout(kind, count, (rows, columns), target)?,
+            layout: method.layout(kind, count, (rows, columns), machine)?,
         })
     }
 
@@ -246,9 +247,9 @@ impl Method {
         kind: Kind,
         count: usize,
         (rows, columns): (usize, usize),
-        target: Target,
+        machine: Machine,
     ) -> Option<Layout> {
-        let (register, order) = (target.vector_bytes / self.working_kind(kind).bytes(), rows.max(columns));
+        let (register, order) = (machine.vector_bytes() / self.working_kind(kind).bytes(), rows.max(columns));
         let matrices = if count < FEWEST_ACROSS { 1 } else { register.min(count.next_power_of_two()) };
         let across = Layout { matrices, height: 1, unrolled: order <= SCALAR_ORDER };
         let down = Layout { matrices: 1, height: register.min(rows.next_power_of_two()), unrolled: false };

@@ -84,7 +84,7 @@ impl<'a> Lowering<'a> {
     /// The routine that an action is, if it is short enough to go in a loop's function.
     fn inline_routine(&self, computation: &Computation, action: &Action) -> Option<Routine> {
         let Action::Run { instr, .. } = action else { return None };
-        Routine::of(computation, &computation[*instr], self.target)
+        Routine::of(computation, &computation[*instr], self.machine)
             .filter(|found| found.rough_cycles() < INLINE_CYCLES)
     }
 
@@ -142,7 +142,7 @@ impl<'a> Lowering<'a> {
         });
         survey.shared.sort_unstable();
 
-        let b = Builder::new(self.target);
+        let b = Builder::new(self.machine);
         let mut function = Function { b: &b, homes: FxHashMap::default(), callouts: Vec::new(), cost_ns: 0 };
         let (mut frame, mut written_back) = (0, Vec::new());
         for (position, (&id, &(count, written))) in uses.iter().enumerate() {
@@ -175,7 +175,7 @@ impl<'a> Lowering<'a> {
         written_back.into_iter().for_each(|(memory, slot, bytes)| b.copy(memory, slot, bytes));
         let Function { callouts, cost_ns, .. } = function;
         let (kernel, buffers) = (
-            self.add_kernel(b.finish().with_registers(self.target)),
+            self.add_kernel(b.finish().with_registers(self.machine)),
             uses.keys().copied().map(number).collect(),
         );
         Ok((Work::Compiled { kernel, buffers, callouts }, cost_ns))
@@ -231,20 +231,20 @@ impl<'a> Lowering<'a> {
                     outcome = outcome.clone().and(self.inline_block(function, &branches[case]))
                 });
             }
-            Action::Run { instr, operands, results, .. }
-                if let Some(routine) = self.inline_routine(computation, action) =>
-            {
-                let homes = Vec::from_iter(operands.iter().chain(results).map(|id| function.homes[id]));
-                routine.emit(b, &homes, &wanted(computation, *instr), None);
-                function.cost_ns += (routine.rough_cycles() / CYCLES_PER_NS) as u64;
-            }
             _ if allocates(computation, action) => {}
-            _ => {
-                b.callout(function.callouts.len());
-                let step = self.step(computation, action)?;
-                function.cost_ns = function.cost_ns.saturating_add(step.cost_ns);
-                function.callouts.push(step);
-            }
+            _ => match (action, self.inline_routine(computation, action)) {
+                (Action::Run { instr, operands, results, .. }, Some(routine)) => {
+                    let homes = Vec::from_iter(operands.iter().chain(results).map(|id| function.homes[id]));
+                    routine.emit(b, &homes, &wanted(computation, *instr), None);
+                    function.cost_ns += (routine.rough_cycles() / CYCLES_PER_NS) as u64;
+                }
+                _ => {
+                    b.callout(function.callouts.len());
+                    let step = self.step(computation, action)?;
+                    function.cost_ns = function.cost_ns.saturating_add(step.cost_ns);
+                    function.callouts.push(step);
+                }
+            },
         }
         outcome
     }

@@ -6,7 +6,6 @@ mod pipeline;
 mod routine;
 mod touched;
 
-use crate::Target;
 use crate::emit::{self, Placement, Plan};
 use crate::fuse::Fused;
 use crate::kir::Function;
@@ -17,6 +16,7 @@ use phlox_executor::program::{
 };
 use phlox_hlo::{Collective, CollectiveKind, Computation, Cost, InstrId, Instruction, Op};
 use phlox_kernels::Call;
+use phlox_kernels::Machine;
 use phlox_shape::{ArrayShape, Error, Result, SharedBytes};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
@@ -97,7 +97,7 @@ type Variant = (usize, Placement, Option<usize>);
 struct Lowering<'a> {
     fused: &'a Fused,
     plan: &'a buffers::Plan,
-    target: Target,
+    machine: Machine,
     costs: Vec<Cost>,
     /// How many times the plan names each buffer.
     uses: Vec<usize>,
@@ -108,7 +108,7 @@ struct Lowering<'a> {
 
 /// What a program has in common with the bodies of its nests.
 struct Shared {
-    target: Target,
+    machine: Machine,
     /// Whether to leave every loop to the executor.
     open_loops: bool,
     kernels: Vec<Function>,
@@ -126,15 +126,14 @@ fn total(block: &Block) -> u64 {
 pub fn lower(
     fused: &Fused,
     plan: &buffers::Plan,
-    target: Target,
     keep_denormals: bool,
     open_loops: bool,
 ) -> Result<(Program, Vec<Function>)> {
     let (kernels, routines, constants, bodies) = Default::default();
-    let mut shared = Shared { target, open_loops, kernels, routines, constants, bodies };
+    let mut shared = Shared { machine: fused.machine, open_loops, kernels, routines, constants, bodies };
     let (entry, buffers) = shared.lower(fused, plan)?;
     let Shared { kernels: functions, constants, .. } = shared;
-    let (isa, kernels, arena_bytes) = (fused.isa, functions.len() as u32, plan.arena_bytes);
+    let (isa, kernels, arena_bytes) = (fused.machine.isa, functions.len() as u32, plan.arena_bytes);
     let objects = Vec::new();
     Ok((Program { isa, keep_denormals, objects, kernels, constants, buffers, arena_bytes, entry }, functions))
 }
@@ -147,8 +146,8 @@ impl Shared {
         for action in &plan.entry.actions {
             control::each_use(action, &mut |id, _| uses[id.index()] += 1);
         }
-        let ((plans, compiled), target, costs) = (Default::default(), self.target, fused.module.costs());
-        let entry = Lowering { fused, plan, target, costs, uses, plans, compiled, shared: self }
+        let ((plans, compiled), machine, costs) = (Default::default(), self.machine, fused.module.costs());
+        let entry = Lowering { fused, plan, machine, costs, uses, plans, compiled, shared: self }
             .block(&plan.entry)?;
 
         let mut locate = |buffer: &buffers::Buffer| {
@@ -200,7 +199,7 @@ impl<'a> Lowering<'a> {
             }
             Action::Run { instr, ref operands, ref results, scratch } => {
                 let instruction = &computation[instr];
-                let (work, cost_ns) = match Routine::of(computation, instruction, self.target) {
+                let (work, cost_ns) = match Routine::of(computation, instruction, self.machine) {
                     Some(found) => self.routine(
                         found,
                         routine::wanted(computation, instr),
@@ -274,7 +273,7 @@ impl<'a> Lowering<'a> {
             let types = if let Call::Sort(sort) = &library.call { &sort.operands[..] } else { &[] };
             let shapes: Vec<_> = types.iter().map(|&ty| ArrayShape::new(ty, [library.elements])).collect();
             Ok(self.add_kernel(
-                emit::comparator(&self.fused.module, callee, &shapes, self.target).map_err(name)?,
+                emit::comparator(&self.fused.module, callee, &shapes, self.machine).map_err(name)?,
             ))
         });
         let row = library.elements / pipeline.rows.max(1);

@@ -48,7 +48,7 @@ impl Lowering<'_> {
         let plan = Rc::new(Plan::new(
             &self.fused.module,
             &self.fused.stages[stage],
-            self.target,
+            self.machine,
             placement,
             multiple,
         )?);
@@ -62,7 +62,7 @@ impl Lowering<'_> {
         if let Some(&kernel) = self.compiled.get(&key) {
             return Ok((kernel, plan));
         }
-        let (stage, b) = (&self.fused.stages[variant.0], Builder::new(self.target));
+        let (stage, b) = (&self.fused.stages[variant.0], Builder::new(self.machine));
         let buffers = Vec::from_iter((0..stage.buffers()).map(|number| b.buffer(number)));
         plan.emit(
             &self.fused.module,

@@ -31,10 +31,10 @@ impl Lowering<'_> {
             (routine.extent(), (routine.rough_cycles() / super::pipeline::CYCLES_PER_NS) as u64);
         let key = (routine, wanted);
         let kernel = self.shared.routines.get(&key).copied().unwrap_or_else(|| {
-            let b = Builder::new(self.target);
+            let b = Builder::new(self.machine);
             let arrays = Vec::from_iter((0..buffers.len()).map(|number| b.buffer(number)));
             key.0.emit(&b, &arrays, &key.1, (rows > 1).then(|| b.range()));
-            let kernel = self.add_kernel(b.finish().with_registers(self.target));
+            let kernel = self.add_kernel(b.finish().with_registers(self.machine));
             *self.shared.routines.entry(key).or_insert(kernel)
         });
         let stages =

@@ -77,7 +77,7 @@ pub(super) fn tanh(x: Val) -> Val {
     let power = power_of_two(field, x);
     let above = q.mul_add(power, power + 1.0);
     // Over every `F32`, this form is within 2.9 ULP if it is fused.
-    if x.kind() == Kind::F32 && x.b.target.fma {
+    if x.kind() == Kind::F32 && x.b.machine.has_fma() {
         return (q.mul_add(power, power - 1.0) / above).copysign(x);
     }
     let near = (x * x * x).mul_add(polynomial(x * x, &TANH, Precision::Full), x);

@@ -23,7 +23,7 @@ fn reduce(x: Val) -> (Val, Val, Val) {
 
 /// Every bit of an `F64` takes fused operations.
 fn needs_library(x: Val, precision: Precision) -> bool {
-    matches!(precision, Precision::Full) && !x.b.target.fma
+    matches!(precision, Precision::Full) && !x.b.machine.has_fma()
 }
 
 pub(super) fn lgamma(x: Val, precision: Precision) -> Val {

@@ -145,7 +145,7 @@ pub(crate) fn binary<'b>(op: BinaryOp, x: Val<'b>, y: Val<'b>) -> Option<Val<'b>
 
 /// While the quotient is small, it is right or one too large, and one fused operation gives the rest exactly.
 fn remainder<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
-    if !x.b.target.fma {
+    if !x.b.machine.has_fma() {
         return Val::library("fmod", &[x, y]);
     }
     let (size, divisor) = (x.abs(), y.abs());

@@ -29,7 +29,7 @@ pub(super) fn power<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
     let size = if x.kind() == Kind::F32 {
         let exponent = log::log(x.abs().to(Kind::F64), Precision::Rounded) * y.to(Kind::F64);
         exp::exp(exponent, Precision::Rounded).to(Kind::F32)
-    } else if x.b.target.fma {
+    } else if x.b.machine.has_fma() {
         let (high, low) = precise_log(x.abs());
         let high = log::at_the_edges(x.abs(), high);
         exp::exp_of_sum(high * y, low.fma(y, high.fma(y, -(high * y))))

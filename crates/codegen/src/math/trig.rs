@@ -25,18 +25,21 @@ struct Reduced<'b> {
 
 /// The lanes that are too large for [`remainder`]. The runtime library takes those, in vectors too.
 fn is_huge(x: Val) -> Val {
-    x.abs().gt(if x.b.target.fma { by_width(x, 1e6, 1e14) } else { 1e6 })
+    x.abs().gt(if x.b.machine.has_fma() { by_width(x, 1e6, 1e14) } else { 1e6 })
 }
 
 fn remainder(x: Val) -> (Val, Val) {
-    if x.kind() == Kind::F32 && !x.b.target.fma {
+    if x.kind() == Kind::F32 && !x.b.machine.has_fma() {
         let (quarters, r) = remainder(x.to(Kind::F64));
         return (quarters.to(Kind::I32), r.to(Kind::F32));
     }
     let shifted = x.mul_add(FRAC_2_PI, rounder(x));
     let n = shifted - rounder(x);
-    let parts =
-        if x.b.target.fma { by_width(x, &QUARTER_TURN_F32, &QUARTER_TURN_F64) } else { &QUARTER_TURN[..] };
+    let parts = if x.b.machine.has_fma() {
+        by_width(x, &QUARTER_TURN_F32, &QUARTER_TURN_F64)
+    } else {
+        &QUARTER_TURN[..]
+    };
     (shifted.to_bits(), parts.iter().fold(x, |rest, &part| n.mul_add(-part, rest)))
 }
 
@@ -73,7 +76,7 @@ pub(super) fn rough_tan(x: Val) -> Val {
 
 /// The tangent of an `F64`. It magnifies the remainder's rounding and then divides, so both are kept in two parts.
 pub(super) fn precise_tan(x: Val) -> Val {
-    if !x.b.target.fma {
+    if !x.b.machine.has_fma() {
         return Val::library("tan", &[x]);
     }
     let shifted = x.mul_add(FRAC_2_PI, rounder(x));

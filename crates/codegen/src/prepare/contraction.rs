@@ -75,8 +75,8 @@ pub(super) fn dot<'b>(
     // Each operand before any transpose, and the place in it of each dimension.
     let sources =
         operands.map(|x| match (x.id().index() < computation.len()).then(|| &computation[x.id()]) {
-            Some(made) if let Op::Transpose { permutation } = &made.op => {
-                (b.existing(made.operands[0]), permutation.clone())
+            Some(phlox_hlo::Instruction { op: Op::Transpose { permutation }, operands, .. }) => {
+                (b.existing(operands[0]), permutation.clone())
             }
             _ => (x, (0..x.rank()).collect()),
         });

@@ -1,7 +1,6 @@
 //! One small program for each kind of fault that random or outsized modules have found.
 
 use crate::programs::exact;
-use phlox_compiler::{Hooks, Isa, Options, Stage, compile};
 
 #[test]
 fn shuffles_of_bytes_compile() {
@@ -121,7 +120,9 @@ fn wide_masked_loads_stop_at_the_end_of_the_array() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_choice_between_old_and_new_contents_is_stored_whole() {
+    use phlox_compiler::{Hooks, Isa, Options, Stage, compile};
     let state = "(s32[], f32[512], f32[512])";
     let counter = format!("s = {state} parameter(0) i = s32[] get-tuple-element(s), index=0");
     let module = format!(

@@ -35,7 +35,7 @@ pub(super) struct Abi {
 
 pub(super) const MPICH: Abi = Abi {
     family: &["MPICH", "MVAPICH", "Intel(R) MPI"],
-    files: &[c"libmpi.so.12", c"libmpich.so.12"],
+    files: super::os::MPICH,
     comm_world: Predefined::Number(0x4400_0000),
     comm_self: Predefined::Number(0x4400_0001),
     byte: Predefined::Number(0x4c00_010d),
@@ -47,7 +47,7 @@ pub(super) const MPICH: Abi = Abi {
 
 pub(super) const OPEN_MPI: Abi = Abi {
     family: &["Open MPI"],
-    files: &[c"libmpi.so.40"],
+    files: super::os::OPEN_MPI,
     comm_world: Predefined::AddressOf(c"ompi_mpi_comm_world"),
     comm_self: Predefined::AddressOf(c"ompi_mpi_comm_self"),
     byte: Predefined::AddressOf(c"ompi_mpi_byte"),

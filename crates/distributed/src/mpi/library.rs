@@ -116,7 +116,7 @@ impl Library {
     fn find(launcher: &Launcher) -> Result<Self> {
         let named = std::env::var_os("PHLOX_MPI_LIBRARY").filter(|name| !name.is_empty());
         let named = named.and_then(|name| CString::new(name.into_encoded_bytes()).ok());
-        let usual = launcher.abis.iter().flat_map(|abi| abi.files).copied().chain([c"libmpi.so"]);
+        let usual = launcher.abis.iter().flat_map(|abi| abi.files).copied().chain([super::os::ANY]);
         let mut files = named.as_deref().map_or_else(|| usual.collect(), |name| vec![name]);
         // A program that uses MPI itself has chosen already.
         files.sort_by_cached_key(|file| open(file, libc::RTLD_NOLOAD).is_err());

@@ -9,6 +9,7 @@ mod launcher;
 mod library;
 mod note;
 mod office;
+mod os;
 mod transport;
 mod world;
 

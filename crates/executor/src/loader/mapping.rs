@@ -1,5 +1,6 @@
 //! Executable memory, which is never writable at the same time.
 
+use crate::os;
 use phlox_shape::{Error, ErrorKind, Result};
 
 pub(super) struct Mapping {
@@ -37,20 +38,10 @@ impl Mapping {
         if bytes == 0 {
             return Ok(Self { start: std::ptr::null_mut(), bytes });
         }
-        let (writable, private) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: a new anonymous mapping touches no existing memory.
-        let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, writable, private, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(failed(bytes));
-        }
+        let start = os::map_for_code(bytes).ok_or_else(|| failed(bytes))?;
         let mapping = Self { start, bytes };
-        // SAFETY: the mapping has this size, is writable until the second call, and nothing else refers to it.
-        let status = unsafe {
-            start.cast::<u8>().copy_from_nonoverlapping(contents.as_ptr(), bytes);
-            libc::mprotect(start, bytes, libc::PROT_READ | libc::PROT_EXEC)
-        };
-        if status == 0 { Ok(mapping) } else { Err(failed(bytes)) }
+        // SAFETY: the mapping is new and has this size, and nothing else refers to it.
+        if unsafe { os::write_code(start, contents) } { Ok(mapping) } else { Err(failed(bytes)) }
     }
 
     pub fn start(&self) -> *const u8 {

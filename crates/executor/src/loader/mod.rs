@@ -4,15 +4,18 @@ mod constant;
 mod mapping;
 mod perf;
 mod symbols;
-mod x86;
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86.rs")]
+mod arch;
 
 pub(crate) use constant::Constant;
 
 use crate::program::{KernelId, kernel_symbol};
 use crate::run::Context;
 use mapping::Mapping;
-use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind};
-use phlox_shape::{Error, Result};
+use object::{Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionKind};
+use phlox_shape::{Error, ErrorKind, Result};
 use std::collections::HashMap;
 
 pub(crate) type Kernel = unsafe extern "C" fn(&Context, *const *mut u8, i64, i64) -> i32;
@@ -27,12 +30,13 @@ fn malformed(cause: impl std::fmt::Display) -> Error {
     Error::internal(format!("cannot load generated code: {cause}"))
 }
 
-/// Code and read-only data that work at any address.
+/// Code and read-only data that work at the start of any page.
 #[derive(Default)]
 struct Image {
     bytes: Vec<u8>,
-    /// The kernels, and the stubs that reach the runtime's functions.
-    symbols: HashMap<String, usize>,
+    kernels: HashMap<String, usize>,
+    /// What reaches the runtime's functions.
+    stubs: HashMap<String, usize>,
 }
 
 impl Image {
@@ -44,18 +48,24 @@ impl Image {
     }
 
     fn stub(&mut self, name: &str) -> Result<usize> {
-        if let Some(&stub) = self.symbols.get(name) {
+        if let Some(&stub) = self.stubs.get(name) {
             return Ok(stub);
         }
         let address = symbols::address(name)
             .ok_or_else(|| malformed(format_args!("the runtime has no function {name}")))?;
-        let stub = self.append(&x86::stub(address), 16);
-        self.symbols.insert(name.to_owned(), stub);
+        let stub = self.append(&arch::stub(address), 16);
+        self.stubs.insert(name.to_owned(), stub);
         Ok(stub)
     }
 
     fn link(&mut self, object: &[u8]) -> Result<()> {
         let file = object::File::parse(object).map_err(malformed)?;
+        if file.architecture() != arch::ARCHITECTURE {
+            let cause = format!("the program is for {:?}, which this CPU is not", file.architecture());
+            return Err(Error::new(ErrorKind::FailedPrecondition, cause));
+        }
+        // Each object has stubs of its own, so that they are within a call's reach.
+        self.stubs.clear();
         let wanted = || {
             file.sections().filter(|section| {
                 matches!(
@@ -75,7 +85,7 @@ impl Image {
         let place =
             |symbol: &object::Symbol| Some(starts.get(&symbol.section_index()?)? + symbol.address() as usize);
         for symbol in file.symbols().filter(|symbol| symbol.is_global()) {
-            self.symbols.extend(symbol.name().ok().map(str::to_owned).zip(place(&symbol)));
+            self.kernels.extend(symbol.name().ok().map(str::to_owned).zip(place(&symbol)));
         }
         for section in wanted() {
             for (offset, relocation) in section.relocations() {
@@ -85,12 +95,14 @@ impl Image {
                 let symbol = file.symbol_by_index(index).map_err(malformed)?;
                 let target =
                     place(&symbol).map_or_else(|| self.stub(symbol.name().map_err(malformed)?), Ok)?;
-                x86::relocate(
-                    &mut self.bytes,
-                    starts[&section.index()] + offset as usize,
-                    &relocation,
-                    target,
-                )?;
+                let RelocationFlags::Elf { r_type: kind } = relocation.flags() else {
+                    return Err(malformed("an object is not ELF"));
+                };
+                let at = starts[&section.index()] + offset as usize;
+                let word = self.bytes.get_mut(at..).and_then(<[u8]>::first_chunk_mut);
+                let word = word.ok_or_else(|| malformed("a relocation is out of range"))?;
+                let target = target as i64 + relocation.addend();
+                *word = arch::relocated(kind, u32::from_le_bytes(*word), at as i64, target)?.to_le_bytes();
             }
         }
         Ok(())
@@ -103,7 +115,7 @@ impl Code {
         objects.iter().try_for_each(|object| image.link(object))?;
         let find = |kernel| {
             image
-                .symbols
+                .kernels
                 .get(&kernel_symbol(kernel))
                 .copied()
                 .ok_or_else(|| malformed(format_args!("kernel {kernel} is missing")))

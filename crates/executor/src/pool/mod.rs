@@ -26,7 +26,7 @@ const CROWDED_PATIENCE: Duration = Duration::from_micros(3);
 /// With more jobs than this in a team at once, the rest are not shared.
 const DECKS: usize = u64::BITS as usize;
 const STACK_BYTES: usize = 16 << 20;
-const MOST_THREADS: usize = 4096;
+pub(crate) const MOST_THREADS: usize = 4096;
 
 /// A worker's number from 1, the address of its team, and its seat there.
 #[derive(Clone, Copy)]
@@ -106,27 +106,13 @@ fn work(roster: &Roster<Team>, worker: usize) {
     }
 }
 
-/// The CPUs in this thread's affinity mask. Unlike a quota, they bound how many threads can run at one moment.
-#[cfg(target_os = "linux")]
-fn allowed_cpus() -> Option<usize> {
-    let mut mask = [0u64; MOST_THREADS / 64];
-    // SAFETY: the mask has the size that is given.
-    let status = unsafe { libc::sched_getaffinity(0, size_of_val(&mask), mask.as_mut_ptr().cast()) };
-    Some(mask.iter().map(|word| word.count_ones() as usize).sum()).filter(|&count| status == 0 && count > 0)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn allowed_cpus() -> Option<usize> {
-    std::thread::available_parallelism().ok().map(usize::from)
-}
-
 impl Pool {
     /// A pool in which this many threads may work on a run, counting its caller. 0 means one for each core that the
     /// affinity mask and the control group's quota allow. It starts no more than the mask has CPUs for.
     pub fn new(threads: usize) -> Result<Self> {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         let threads = if threads == 0 { cores() } else { threads };
-        Self::start(threads, threads.min(allowed_cpus().unwrap_or(threads)))
+        Self::start(threads, threads.min(crate::os::allowed_cpus().unwrap_or(threads)))
     }
 
     /// A pool that starts and uses all of its threads, however few CPUs there are. It is for tests.

@@ -1,6 +1,6 @@
 //! Threads that are always awake, and the limit of their arithmetic.
 
-use phlox_kernels::{Isa, Parallel, Scratch};
+use phlox_kernels::{Isa, Machine, Parallel, Scratch};
 use std::hint::spin_loop;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
 
@@ -112,24 +112,43 @@ impl Parallel for Spinning {
 
 /// Runs independent fused multiply-adds on every thread, and counts their f32 operations; NaN if `isa` has none.
 pub fn spin_fma(isa: Isa, pool: &Spinning) -> f64 {
-    #[cfg(target_arch = "x86_64")]
-    if isa >= Isa::Avx2 {
-        const TRIPS: usize = 50_000;
-        macro_rules! spin {
-            ($register:literal) => {
-                // SAFETY: the CPU has these registers, and all that the loop changes is declared.
-                unsafe {
-                    std::arch::asm!(
-                        "vzeroall", "2:", ".irp i,0,1,2,3,4,5,6,7,8,9,10,11",
-                        concat!("vfmadd231ps ", $register, "\\i, ", $register, "14, ", $register, "15"),
-                        ".endr", "dec rdi", "jnz 2b", "vzeroupper", inout("rdi") TRIPS => _, clobber_abi("C"),
-                    )
-                }
-            };
-        }
-        let tasks = 8 * pool.threads();
-        pool.run(tasks, &|_, _| if isa == Isa::Avx512 { spin!("zmm") } else { spin!("ymm") });
-        return (tasks * TRIPS * 12 * if isa == Isa::Avx512 { 32 } else { 16 }) as f64;
+    const TRIPS: usize = 50_000;
+    if !phlox_kernels::has_fma(isa) {
+        return f64::NAN;
     }
-    f64::NAN
+    let tasks = 8 * pool.threads();
+    pool.run(tasks, &|_, _| spin(isa, TRIPS));
+    (tasks * TRIPS * SUMS * Machine::new(isa).vector_bytes() / 2) as f64
+}
+
+/// The multiply-adds in a trip of [`spin`].
+const SUMS: usize = if cfg!(target_arch = "x86_64") { 12 } else { 24 };
+
+#[cfg(target_arch = "x86_64")]
+fn spin(isa: Isa, trips: usize) {
+    macro_rules! spin {
+        ($register:literal) => {
+            // SAFETY: the CPU has these registers, and all that the loop changes is declared.
+            unsafe {
+                std::arch::asm!(
+                    "vzeroall", "2:", ".irp i,0,1,2,3,4,5,6,7,8,9,10,11",
+                    concat!("vfmadd231ps ", $register, "\\i, ", $register, "14, ", $register, "15"),
+                    ".endr", "dec rdi", "jnz 2b", "vzeroupper", inout("rdi") trips => _, clobber_abi("C"),
+                )
+            }
+        };
+    }
+    if isa == Isa::Avx512 { spin!("zmm") } else { spin!("ymm") }
+}
+
+#[cfg(target_arch = "aarch64")]
+fn spin(_: Isa, trips: usize) {
+    // SAFETY: all that the loop changes is declared.
+    unsafe {
+        std::arch::asm!(
+            "movi v31.4s, 0", "2:", ".irp i,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23",
+            "fmla v\\i\\().4s, v31.4s, v31.4s", ".endr", "subs x0, x0, 1", "b.ne 2b", inout("x0") trips => _,
+            clobber_abi("C"),
+        )
+    }
 }

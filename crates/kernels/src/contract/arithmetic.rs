@@ -48,6 +48,13 @@ impl Reader {
     }
 }
 
+/// Microkernels whose words hold several elements, and the types that those must have.
+pub(crate) struct Narrow {
+    pub tiles: Tiles,
+    pub a: ElementType,
+    pub b: ElementType,
+}
+
 /// Eight bytes with the alignment of c64.
 type Bytes8 = [u32; 2];
 
@@ -58,7 +65,7 @@ pub(crate) struct Arithmetic {
     pub group: usize,
     pub a: Reader,
     pub b: Reader,
-    /// Whether `a` is read as [`Biased`], so that sums must start at -128 times the sum of `b`'s column.
+    /// Whether `a` is read as [`Biased`], so that sums must start at minus the bias times the sum of `b`'s column.
     pub biased: bool,
     pub scatter: unsafe fn(Isa, *const u8, *mut u8, isize, usize),
     /// The size of an element in the output.
@@ -86,25 +93,21 @@ impl Arithmetic {
             scatter,
             c_bytes: c.bytes(),
         };
-        #[cfg(target_arch = "x86_64")]
-        {
-            use crate::x86::tiles::{bf16_pairs, byte_quads, short_pairs};
-            if let (Bf16, Bf16, true, Some(tiles)) = (a, b, flushing, bf16_pairs(isa)) {
-                return Self { tiles, group: 2, a: Reader::copying(a), b: Reader::copying(b), ..plain };
-            }
-            if let (S8, S32, Some(tiles)) = (b, c, byte_quads(isa)) {
-                let biased = a == S8;
-                let a = if biased { Reader::converting::<i8, Biased>() } else { Reader::copying(a) };
-                return Self { tiles, group: 4, a, b: Reader::copying(b), biased, ..plain };
-            }
-            if let (S8 | U8, S32, Some(tiles)) = (b, c, short_pairs(isa)) {
-                let short = |ty| {
-                    if ty == S8 { Reader::converting::<i8, i16>() } else { Reader::converting::<u8, i16>() }
-                };
-                return Self { tiles, group: 2, a: short(a), b: short(b), ..plain };
-            }
+        let Some(narrow) = crate::arch::tiles::narrow(types, isa, flushing) else { return plain };
+        let reader = |from, to| match (from, to) {
+            (S8, U8) | (U8, S8) => Reader::converting::<i8, Biased>(),
+            (S8, S16) => Reader::converting::<i8, i16>(),
+            (U8, S16) => Reader::converting::<u8, i16>(),
+            _ => Reader::copying(from),
+        };
+        Self {
+            tiles: narrow.tiles,
+            group: narrow.tiles.word / narrow.b.bytes(),
+            a: reader(a, narrow.a),
+            b: reader(b, narrow.b),
+            biased: a != narrow.a && narrow.a.bytes() == 1,
+            ..plain
         }
-        plain
     }
 
     /// The time of one vector's multiply-adds, divided among them.

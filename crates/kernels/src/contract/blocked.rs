@@ -133,7 +133,7 @@ impl Blocked {
 
         let a_access = if p.ragged && group > 1 { Access::Rows } else { a_access(&a, &arithmetic) };
         let b_access = b_access(&b, &arithmetic, m);
-        let narrowed = arithmetic.c_bytes != word;
+        let narrowed = arithmetic.c_bytes != tiles.sum;
         let far_rows = b.rows.run.stride.unsigned_abs() * word > 1024;
         let most_words = match (a_access, b_access) {
             // Few rows at a time, each read from end to end, is what hardware prefetching can follow.
@@ -165,7 +165,7 @@ impl Blocked {
             .min(2048)
             .min(padded_n);
 
-        let sum_bytes = batch * m * padded_n * word;
+        let sum_bytes = batch * m * padded_n * tiles.sum;
         let tasks = batch * m.div_ceil(TASK_ROWS) * n.div_ceil(tiles.width());
         // Joining a part costs as much as a few terms of each row, and a term costs no less for fewer rows than a strip.
         let least_terms = PART_TERMS * m.clamp(2, FEW_ROWS) / FEW_ROWS;
@@ -175,7 +175,8 @@ impl Blocked {
         let splits = 1 << splits.ilog2();
         let staged = splits == 1 && (narrowed || !c.columns.is_linear() || c.columns.run.stride != 1);
         let waiting = staged && depth < k;
-        let height = if waiting { (STAGE_BYTES / (width * word)).next_multiple_of(24).min(m) } else { m };
+        let height =
+            if waiting { (STAGE_BYTES / (width * tiles.sum)).next_multiple_of(24).min(m) } else { m };
 
         let mut size = 0;
         let a_rows = match a_access {
@@ -201,11 +202,11 @@ impl Blocked {
             ),
             b: reserve(&mut size, b_columns * words * word),
             turn: reserve(&mut size, turn_words * word),
-            start: reserve(&mut size, usize::from(arithmetic.biased) * width * word),
-            stage: reserve(&mut size, stage_rows * width * word),
+            start: reserve(&mut size, usize::from(arithmetic.biased) * width * tiles.sum),
+            stage: reserve(&mut size, stage_rows * width * tiles.sum),
         };
         let [rows, columns, terms] = [batch * m, padded_n, k].map(|count| count as f64);
-        let moved = (rows * (columns + terms) + batch as f64 * columns * terms) * word as f64;
+        let moved = (rows * (columns + terms) + batch as f64 * columns * terms) * tiles.sum as f64;
         let needs = Needs {
             shared_scratch: if splits > 1 { splits * sum_bytes } else { 0 },
             thread_scratch: size,

@@ -7,7 +7,7 @@ use crate::isa::{prefetch, with_isa};
 use crate::number::Cast;
 use crate::tasks::chunks;
 use smallvec::SmallVec;
-use std::ops::Range;
+use std::ops::{BitOrAssign, Range, Shl};
 
 /// An operand's memory, seen from the place where a matrix in it starts.
 #[derive(Clone, Copy)]
@@ -207,11 +207,16 @@ pub(crate) unsafe fn scatter<S: Cast<D>, D: Copy>(
     }
 }
 
-/// Makes `words` rows of 32-bit words in panels, each word from one column of neighbouring rows at `from`.
+/// An integer that holds several narrow elements.
+pub(crate) trait Word: Copy + Default + BitOrAssign + Shl<usize, Output = Self> {}
+impl Word for u32 {}
+impl Word for u64 {}
+
+/// Makes `words` rows of words in panels, each word from one column of neighbouring rows at `from`.
 ///
 /// # Safety
 /// The CPU must have `isa`. The rows are `step` elements apart, and both sides are padded to whole vectors.
-pub(crate) unsafe fn interleave<T: Copy + Into<u32>>(
+pub(crate) unsafe fn interleave<T: Copy + Into<W>, W: Word>(
     isa: Isa,
     from: *const T,
     step: isize,
@@ -219,18 +224,18 @@ pub(crate) unsafe fn interleave<T: Copy + Into<u32>>(
     words: usize,
 ) {
     #[inline(always)]
-    unsafe fn rows<T: Copy + Into<u32>, const N: usize>(
+    unsafe fn rows<T: Copy + Into<W>, W: Word, const N: usize>(
         mut from: *const T,
         step: isize,
         to: Panels,
         words: usize,
     ) {
-        let (group, width) = (4 / size_of::<T>(), to.row_step as usize / 4);
+        let (group, width) = (size_of::<W>() / size_of::<T>(), to.row_step as usize / size_of::<W>());
         for row in 0..words {
-            let mut panel = to.first.wrapping_offset(row as isize * to.row_step).cast::<u32>().cast_mut();
+            let mut panel = to.first.wrapping_offset(row as isize * to.row_step).cast::<W>().cast_mut();
             for columns in chunks(0..to.columns, width) {
                 for at in columns.clone().step_by(N) {
-                    let mut words = [0u32; N];
+                    let mut words = [W::default(); N];
                     for part in 0..group {
                         let from = from.wrapping_offset(part as isize * step).wrapping_add(at);
                         prefetch(from.wrapping_offset(step.wrapping_mul(2 * PREFETCH_ROWS)));
@@ -240,7 +245,7 @@ pub(crate) unsafe fn interleave<T: Copy + Into<u32>>(
                         }
                     }
                     // SAFETY: the caller's promise.
-                    unsafe { panel.add(at - columns.start).cast::<[u32; N]>().write(words) };
+                    unsafe { panel.add(at - columns.start).cast::<[W; N]>().write(words) };
                 }
                 panel = panel.wrapping_byte_add(to.panel_step);
             }
@@ -253,8 +258,9 @@ pub(crate) unsafe fn interleave<T: Copy + Into<u32>>(
             isa,
             #[inline(always)]
             |isa| match isa {
-                Isa::Avx512 => rows::<T, 16>(from, step, to, words),
-                _ => rows::<T, 8>(from, step, to, words),
+                Isa::Avx512 => rows::<T, W, 16>(from, step, to, words),
+                Isa::Avx2 => rows::<T, W, 8>(from, step, to, words),
+                Isa::Baseline => rows::<T, W, 4>(from, step, to, words),
             },
         );
     }

@@ -1,7 +1,7 @@
 //! Contractions: matrix products and convolutions, which are reduced to [`Problem`]s or go by Winograd's method.
 
 mod ahead;
-mod arithmetic;
+pub(crate) mod arithmetic;
 mod blocked;
 mod conv;
 mod gather;
@@ -11,6 +11,7 @@ mod kept;
 mod lanewise;
 mod pack;
 pub(crate) mod peak;
+mod portable;
 mod problem;
 pub(crate) mod ragged;
 mod run;

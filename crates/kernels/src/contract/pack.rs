@@ -135,15 +135,17 @@ impl Blocked {
         panels: Panels,
         scratch: *mut u8,
     ) {
-        let (group, b) = (self.arithmetic.group, &self.b);
+        let (word, group, b) = (self.arithmetic.tiles.word, self.arithmetic.group, &self.b);
         let padded = n.len().next_multiple_of(self.arithmetic.tiles.lanes);
         // SAFETY: the turning area holds eight rows of words, and each panel a row for each word.
         unsafe {
             let pack = |from: *const u8, step: isize, row: usize, words: usize| {
                 let to = Panels { first: panels.first.offset(row as isize * panels.row_step), ..panels };
-                match group {
-                    2 => interleave(self.isa, from.cast::<u16>(), step, to, words),
-                    _ => interleave(self.isa, from, step, to, words),
+                match (word / group, word) {
+                    (1, 4) => interleave::<u8, u32>(self.isa, from, step, to, words),
+                    (1, _) => interleave::<u8, u64>(self.isa, from, step, to, words),
+                    (_, 4) => interleave::<u16, u32>(self.isa, from.cast(), step, to, words),
+                    _ => interleave::<u16, u64>(self.isa, from.cast(), step, to, words),
                 }
             };
             let whole = padded == n.len() && k.len().is_multiple_of(group);
@@ -154,7 +156,7 @@ impl Blocked {
             for (i, k) in chunks(k, 8 * group).enumerate() {
                 let words = k.len().div_ceil(group);
                 if words * group > k.len() || padded > n.len() {
-                    turn.write_bytes(0, words * padded * 4);
+                    turn.write_bytes(0, words * padded * word);
                 }
                 let (rows, columns) = ((&b.rows, k), (&b.columns, n.clone()));
                 let block = Block { source, rows, columns, to: turn, row_step: padded, panels: ONE_PANEL };
@@ -164,7 +166,7 @@ impl Blocked {
         }
     }
 
-    /// The row at which sums start if `a` is biased: -128 times the sum of each column.
+    /// The row at which sums start if `a` is biased: minus the bias times the sum of each column.
     pub(super) unsafe fn bias_correction(&self, panels: Panels, words: usize, scratch: *mut u8) -> *const u8 {
         let columns = panels.columns.next_multiple_of(self.arithmetic.tiles.lanes);
         let (bias, segments) = ([0x80u8; 4], &[Segment { offset: 0, b_row: 0, words }]);
@@ -193,7 +195,8 @@ impl Blocked {
         // SAFETY: the plan reserved room for a strip.
         unsafe {
             if words * group > k.len() {
-                (0..m.len()).for_each(|row| to.add(row * row_bytes).cast::<u32>().add(words - 1).write(0));
+                (0..m.len())
+                    .for_each(|row| to.add(row * row_bytes + (words - 1) * word).write_bytes(0, word));
             }
             let (rows, columns, row_step) =
                 ((&self.a.rows, m), (&self.a.columns, k), row_bytes / word * group);

@@ -80,7 +80,7 @@ impl Blocked {
         let (tiles, n, epilogue) = (&self.arithmetic.tiles, self.c.columns.len, env.epilogue);
         let row_unit = if self.height < self.c.rows.len { 1 } else { tiles.height(n) };
         let (shared, sum_row) =
-            (Shared::<u8>::new(env.shared_scratch), n.next_multiple_of(tiles.lanes) * tiles.word);
+            (Shared::<u8>::new(env.shared_scratch), n.next_multiple_of(tiles.lanes) * tiles.sum);
         let [a, b] = if self.swapped { [&arrays.b, &arrays.a] } else { [&arrays.a, &arrays.b] };
         let tasks = self.c.batch.len * self.splits * down * across;
         // Each piece calls on a thread, if there is one for it.
@@ -94,10 +94,10 @@ impl Blocked {
             let rows = shift(part(m.len(), row_unit, down, row_part), m.start);
             let n = part(n, tiles.width(), across, column_part);
             let sums = if self.splits > 1 {
-                let offset = (slab * self.c.rows.len + rows.start) * sum_row + n.start * tiles.word;
+                let offset = (slab * self.c.rows.len + rows.start) * sum_row + n.start * tiles.sum;
                 Some((shared.get().wrapping_add(offset), sum_row))
             } else {
-                self.staged.then(|| (scratch.wrapping_add(self.areas.stage), self.width * tiles.word))
+                self.staged.then(|| (scratch.wrapping_add(self.areas.stage), self.width * tiles.sum))
             };
             let task = Task {
                 plan: self,
@@ -158,7 +158,7 @@ impl Blocked {
         let at = self.c.origin + self.c.batch.point(batch) + self.c.rows.point(row);
         // SAFETY: the shared scratch holds a padded row for each part. An empty sum adds its start.
         unsafe {
-            let total = sums.add(batch * self.splits * slab + row * row_bytes + n.start * tiles.word);
+            let total = sums.add(batch * self.splits * slab + row * row_bytes + n.start * tiles.sum);
             let rows = [total; MAX_ROWS];
             for split in 1..self.splits {
                 let strip = Strip { accumulate: true, start: total.add(split * slab), ..Strip::row(&rows) };
@@ -177,7 +177,7 @@ impl Blocked {
             unsafe {
                 let to = c.offset(at * self.arithmetic.c_bytes as isize);
                 (self.arithmetic.scatter)(self.isa, sums, to, stride, part.len());
-                sums = sums.add(part.len() * self.arithmetic.tiles.word);
+                sums = sums.add(part.len() * self.arithmetic.tiles.sum);
             }
         }
     }

@@ -161,7 +161,7 @@ impl Task<'_> {
                 + line.map_or_else(|| walk.step().offset, |(first, step)| (first + step * r).offset);
             *to = match self.sums {
                 Some((sums, step)) => sums.wrapping_add(step * (slot + r)),
-                None => self.c.wrapping_add((*offset as usize + self.n.start) * plan.arithmetic.tiles.word),
+                None => self.c.wrapping_add((*offset as usize + self.n.start) * plan.arithmetic.tiles.sum),
             };
         }
     }

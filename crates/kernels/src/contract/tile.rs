@@ -1,13 +1,12 @@
 //! The microkernel: a few rows of `a` times a few vectors' width of `b`, summed in registers.
 //!
-//! It counts in words. A word is one accumulator lane, and holds one operand element or several narrow ones.
+//! It counts in words. A word is what one step multiplies into one sum: one operand element, or several narrow ones.
 
+use super::portable::portable;
 use crate::Isa;
 use crate::isa::prefetch;
-use crate::number::Number;
 use phlox_shape::{Complex, ElementType};
 use std::cell::Cell;
-use std::marker::PhantomData;
 
 /// The most rows that any microkernel takes.
 pub(crate) const MAX_ROWS: usize = 8;
@@ -70,8 +69,9 @@ pub(crate) type TileFn = unsafe fn(&Strip, *const u8, isize, usize, usize);
 #[derive(Clone, Copy)]
 pub(crate) struct Tiles {
     pub lanes: usize,
-    /// The bytes in a word.
+    /// The bytes in a word, and in a sum.
     pub word: usize,
+    pub sum: usize,
     /// By the number of vectors, then by pairs of rows.
     pub kernels: &'static [&'static [TileFn]],
 }
@@ -79,8 +79,7 @@ pub(crate) struct Tiles {
 impl Tiles {
     /// The kernels that multiply and add values of `ty`, which has 32 bits or more.
     pub fn of(ty: ElementType, isa: Isa) -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(tiles) = crate::x86::tiles::of(ty, isa) {
+        if let Some(tiles) = crate::arch::tiles::of(ty, isa) {
             return tiles;
         }
         match ty {
@@ -114,10 +113,38 @@ impl Tiles {
             let last = width.min(b.columns - column) - 1;
             let kernel = self.kernels[last >> self.lanes.trailing_zeros()][(strip.rows - 1) / 2];
             // SAFETY: the caller's promise.
-            unsafe { kernel(strip, panel, b.row_step, column * self.word, (last & (self.lanes - 1)) + 1) };
+            unsafe { kernel(strip, panel, b.row_step, column * self.sum, (last & (self.lanes - 1)) + 1) };
             panel = panel.wrapping_add(b.panel_step);
             column += width;
         }
+    }
+}
+
+/// Where the next step finds its words of `a`, and its row of `b`.
+pub(crate) struct Terms {
+    rows: [*const u8; MAX_ROWS],
+    pub at: isize,
+    pub a_step: isize,
+    pub b: *const u8,
+    b_step: isize,
+}
+
+impl Terms {
+    #[inline(always)]
+    fn new(strip: &Strip, segment: &Segment, panel: *const u8, b_step: isize) -> Self {
+        let b = panel.wrapping_offset(segment.b_row as isize * b_step);
+        Self { rows: *strip.a, at: segment.offset, a_step: strip.a_step, b, b_step }
+    }
+
+    #[inline(always)]
+    pub fn a(&self, row: usize) -> *const u8 {
+        self.rows[row].wrapping_offset(self.at)
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.at += self.a_step;
+        self.b = self.b.wrapping_offset(self.b_step);
     }
 }
 
@@ -125,14 +152,92 @@ impl Tiles {
 pub(crate) trait Vector {
     type Register: Copy;
     unsafe fn zero() -> Self::Register;
-    unsafe fn splat(word: *const u8) -> Self::Register;
     unsafe fn add(a: Self::Register, b: Self::Register) -> Self::Register;
-    unsafe fn multiply_add(a: Self::Register, b: Self::Register, sum: Self::Register) -> Self::Register;
     unsafe fn load_first(from: *const u8, lanes: usize) -> Self::Register;
     unsafe fn store_first(to: *mut u8, lanes: usize, value: Self::Register);
     /// Prefetches no nearer than the level-2 cache.
     #[inline(always)]
     fn prefetch_far(_line: *const u8) {}
+    /// Adds this many words' products to the sums, in order, and prefetches as many `lines`.
+    unsafe fn steps<const ROWS: usize, const VECTORS: usize>(
+        sums: &mut [[Self::Register; VECTORS]; ROWS],
+        terms: &mut Terms,
+        words: usize,
+        lines: Option<*const u8>,
+    );
+    /// Changes between rows of sums and the order in which the steps keep them, in either direction.
+    #[inline(always)]
+    unsafe fn reorder<const ROWS: usize, const VECTORS: usize>(_: &mut [[Self::Register; VECTORS]; ROWS]) {}
+}
+
+/// A vector that is multiplied by one word of `a` at a time.
+pub(crate) trait Products: Vector {
+    /// The word, in the form that `multiply_add` takes.
+    unsafe fn splat(word: *const u8) -> Self::Register;
+    unsafe fn multiply_add(a: Self::Register, b: Self::Register, sum: Self::Register) -> Self::Register;
+}
+
+/// Implements [`Vector::steps`] by a function of the same form.
+macro_rules! steps {
+    ($function:path) => {
+        #[inline(always)]
+        unsafe fn steps<const ROWS: usize, const VECTORS: usize>(
+            sums: &mut [[Self::Register; VECTORS]; ROWS],
+            terms: &mut crate::contract::tile::Terms,
+            words: usize,
+            lines: Option<*const u8>,
+        ) {
+            // SAFETY: the caller's promise.
+            unsafe { $function(sums, terms, words, lines) }
+        }
+    };
+}
+pub(crate) use steps;
+
+/// The `kernels` of [`Tiles`], from `Self::kernel`: for each number of vectors, the numbers of rows.
+macro_rules! table {
+    ([$($vectors:literal: $($rows:literal)+),+]) => {
+        &[$(&[$(Self::kernel::<$rows, $vectors> as TileFn),+]),+]
+    };
+}
+pub(crate) use table;
+
+#[inline(always)]
+pub(crate) unsafe fn load<V: Vector, const VECTORS: usize>(from: *const u8) -> [V::Register; VECTORS] {
+    // SAFETY: the pointer is valid for the vectors.
+    unsafe {
+        let mut row = [V::zero(); VECTORS];
+        for (v, to) in row.iter_mut().enumerate() {
+            *to = from.cast::<V::Register>().add(v).read_unaligned();
+        }
+        row
+    }
+}
+
+/// The plain form of [`Vector::steps`].
+#[inline(always)]
+pub(crate) unsafe fn one_by_one<V: Products, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V::Register; VECTORS]; ROWS],
+    terms: &mut Terms,
+    words: usize,
+    lines: Option<*const u8>,
+) {
+    for step in 0..words {
+        if let Some(first) = lines {
+            V::prefetch_far(first.wrapping_add(64 * step));
+        }
+        // SAFETY: as for `Tiles::multiply`.
+        unsafe {
+            let row = load::<V, VECTORS>(terms.b);
+            for (r, sums) in sums.iter_mut().enumerate() {
+                let x = V::splat(terms.a(r));
+                for v in 0..VECTORS {
+                    sums[v] = V::multiply_add(x, row[v], sums[v]);
+                }
+            }
+        }
+        terms.advance();
+    }
 }
 
 /// The body of every [`TileFn`].
@@ -147,16 +252,10 @@ pub(crate) unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
     let bytes = size_of::<V::Register>();
     // SAFETY: as for `Tiles::multiply`; the last vector of `c` is touched only in its first lanes.
     unsafe {
-        let load = |from: *const u8| {
-            let mut row = [V::zero(); VECTORS];
-            for (v, to) in row.iter_mut().enumerate() {
-                *to = from.cast::<V::Register>().add(v).read_unaligned();
-            }
-            row
-        };
         let mut sums = [[V::zero(); VECTORS]; ROWS];
         if !strip.start.is_null() {
-            sums = [load(strip.start.add(column)); ROWS];
+            sums = [load::<V, VECTORS>(strip.start.add(column)); ROWS];
+            V::reorder(&mut sums);
         }
         let prefetch_output = || {
             for c in &strip.c[..ROWS] {
@@ -164,23 +263,8 @@ pub(crate) unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
             }
         };
         prefetch_output();
-        let (a, a_step) = (*strip.a, strip.a_step);
         for segment in strip.segments {
-            let (mut at, mut b) = (segment.offset, panel.wrapping_offset(segment.b_row as isize * b_step));
-            macro_rules! step {
-                () => {
-                    let row = load(b);
-                    for r in 0..ROWS {
-                        let x = V::splat(a[r].wrapping_offset(at));
-                        for v in 0..VECTORS {
-                            sums[r][v] = V::multiply_add(x, row[v], sums[r][v]);
-                        }
-                    }
-                    at += a_step;
-                    b = b.wrapping_offset(b_step);
-                };
-            }
-            let mut words = segment.words;
+            let (mut terms, mut words) = (Terms::new(strip, segment, panel, b_step), segment.words);
             // Steps of smaller tiles are too short to hide a prefetch in.
             if ROWS * VECTORS >= 8 {
                 let mut ahead = strip.ahead.get();
@@ -188,26 +272,20 @@ pub(crate) unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
                     && words > 0
                 {
                     let lines = words.min(*lines);
-                    for line in 0..lines {
-                        V::prefetch_far(first.wrapping_add(64 * line));
-                        step!();
-                    }
+                    V::steps(&mut sums, &mut terms, lines, Some(*first));
                     (ahead, words) = (later, words - lines);
                 }
                 strip.ahead.set(ahead);
                 // By now `b` has pushed the output out of the level-1 cache.
                 if words > 4 * LAST_WORDS {
-                    for _ in LAST_WORDS..words {
-                        step!();
-                    }
+                    V::steps(&mut sums, &mut terms, words - LAST_WORDS, None);
                     words = LAST_WORDS;
                     prefetch_output();
                 }
             }
-            for _ in 0..words {
-                step!();
-            }
+            V::steps(&mut sums, &mut terms, words, None);
         }
+        V::reorder(&mut sums);
         // Written out row by row: as a loop it is too long to be unrolled, and the sums would live in memory.
         macro_rules! store_rows {
             ($($r:literal)+) => {$(
@@ -242,63 +320,4 @@ unsafe fn store<V: Vector, const VECTORS: usize>(
             }
         }
     }
-}
-
-struct Portable<T, const N: usize>(PhantomData<T>);
-
-impl<T: Number, const N: usize> Vector for Portable<T, N> {
-    type Register = [T; N];
-
-    #[inline(always)]
-    unsafe fn zero() -> [T; N] {
-        [T::ZERO; N]
-    }
-
-    #[inline(always)]
-    unsafe fn splat(word: *const u8) -> [T; N] {
-        // SAFETY: the pointer is valid.
-        [unsafe { word.cast::<T>().read() }; N]
-    }
-
-    #[inline(always)]
-    unsafe fn add(mut a: [T; N], b: [T; N]) -> [T; N] {
-        (0..N).for_each(|i| a[i] = a[i].plus(b[i]));
-        a
-    }
-
-    #[inline(always)]
-    unsafe fn multiply_add(a: [T; N], b: [T; N], mut sum: [T; N]) -> [T; N] {
-        (0..N).for_each(|i| sum[i] = sum[i].plus(a[i].times(b[i])));
-        sum
-    }
-
-    #[inline(never)]
-    unsafe fn load_first(from: *const u8, lanes: usize) -> [T; N] {
-        // SAFETY: the pointer is valid for this many lanes.
-        std::array::from_fn(|i| if i < lanes { unsafe { from.cast::<T>().add(i).read() } } else { T::ZERO })
-    }
-
-    #[inline(never)]
-    unsafe fn store_first(to: *mut u8, lanes: usize, value: [T; N]) {
-        // SAFETY: the pointer is valid for this many lanes.
-        unsafe { to.cast::<T>().copy_from_nonoverlapping(value.as_ptr(), lanes) }
-    }
-}
-
-fn portable<T: Number, const N: usize>() -> Tiles {
-    unsafe fn kernel<T: Number, const N: usize, const ROWS: usize, const VECTORS: usize>(
-        strip: &Strip,
-        b: *const u8,
-        b_step: isize,
-        column: usize,
-        lanes: usize,
-    ) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            tile::<Portable<T, N>, ROWS, VECTORS>(strip, b, b_step, column, (lanes < N).then_some(lanes))
-        }
-    }
-    let kernels: &[&[TileFn]] =
-        &[&[kernel::<T, N, 2, 1>, kernel::<T, N, 4, 1>], &[kernel::<T, N, 2, 2>, kernel::<T, N, 4, 2>]];
-    Tiles { lanes: N, word: size_of::<T>(), kernels }
 }

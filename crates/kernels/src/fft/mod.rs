@@ -81,9 +81,10 @@ impl<T: Real> Planner<T> {
     /// A transform, and the bytes of its scratch.
     fn line(&mut self, len: usize) -> (Line<T>, usize) {
         let direction = if self.is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
-        let line = match self.isa {
-            Isa::Baseline if cfg!(target_arch = "x86_64") => self.scalar.plan_fft(len, direction),
-            _ => self.vector.plan_fft(len, direction),
+        // The vector forms of rustfft need FMA.
+        let line = match crate::has_fma(self.isa) {
+            true => self.vector.plan_fft(len, direction),
+            false => self.scalar.plan_fft(len, direction),
         };
         let scratch = line.get_inplace_scratch_len().max(line.get_immutable_scratch_len());
         (line, (scratch * size_of::<Complex<T>>()).next_multiple_of(64))

@@ -60,11 +60,9 @@ impl<M: Monoid> Rows<M> {
         let at = |step: usize| self.place(len, step..step + 1).start;
         let result = |total| if M::DRIFTS { carry.with(total).value() } else { total };
         let mut total = if M::DRIFTS { M::IDENTITY } else { carry.low };
-        #[cfg(target_arch = "x86_64")]
         if len >= VECTORISED {
             // SAFETY: the CPU has the plan's instruction set.
-            done =
-                unsafe { crate::x86::scan::scan(self.isa, from, to, self.spec.reverse, carry, &mut total) };
+            done = unsafe { crate::arch::scan(self.isa, from, to, self.spec.reverse, carry, &mut total) };
         }
         while M::DRIFTS && len >= VECTORISED && done + GROUP <= len {
             let [a, b, c, d]: [_; GROUP] = std::array::from_fn(|k| from[at(done + k)]);
@@ -104,11 +102,7 @@ impl<M: Monoid> Rows<M> {
             totals[0] = lanes.into_iter().fold(M::IDENTITY, M::combine);
             return totals;
         }
-        let lanes = match isa {
-            Isa::Baseline => GROUP,
-            Isa::Avx2 => 32 / size_of::<M::Value>(),
-            Isa::Avx512 => 64 / size_of::<M::Value>(),
-        };
+        let lanes = if isa == Isa::Baseline { GROUP } else { isa.vector_bytes() / size_of::<M::Value>() };
         let ((mut sums, mut spare), mut count) = (room.split_at_mut(BLOCK / 2), BLOCK / 2);
         combine_pairs::<M>(block, sums);
         while count > BLOCK / lanes {

@@ -3,9 +3,10 @@
 
 mod key;
 mod merge;
-mod ranks;
+pub(crate) mod ranks;
 mod short;
 pub(crate) mod top_k;
+pub(crate) mod vectors;
 
 use crate::isa::with_isa;
 use crate::plan::{Kernel, Needs, Nothing};

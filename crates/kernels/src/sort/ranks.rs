@@ -17,7 +17,7 @@ pub(crate) trait Rank: Copy + Ord {
     }
 }
 
-fn partition<R: Rank>(ranks: &mut [R], pivot: R) -> usize {
+pub(crate) fn partition<R: Rank>(ranks: &mut [R], pivot: R) -> usize {
     let mut less = 0;
     for i in 0..ranks.len() {
         let moves = ranks[i] < pivot;
@@ -28,33 +28,6 @@ fn partition<R: Rank>(ranks: &mut [R], pivot: R) -> usize {
 }
 
 impl Rank for u128 {}
-
-macro_rules! vectorised {
-    ($($t:ty)+) => {$(
-        impl Rank for $t {
-            unsafe fn sort(isa: Isa, ranks: &mut [Self]) {
-                match isa {
-                    // SAFETY: the caller's promise.
-                    #[cfg(target_arch = "x86_64")]
-                    Isa::Avx512 => unsafe { crate::x86::sort::sort(ranks) },
-                    _ => ranks.sort_unstable(),
-                }
-            }
-
-            unsafe fn partition(isa: Isa, ranks: &mut [Self], pivot: Self) -> usize {
-                match isa {
-                    // SAFETY: the caller's promise.
-                    #[cfg(target_arch = "x86_64")]
-                    Isa::Avx512 if ranks.len() >= crate::x86::sort::LEAST_PARTITION => unsafe {
-                        crate::x86::sort::partition(ranks, pivot)
-                    },
-                    _ => partition(ranks, pivot),
-                }
-            }
-        }
-    )+};
-}
-vectorised!(u32 u64);
 
 /// Sorts on several threads, by first partitioning into a few pieces for each.
 pub(super) unsafe fn sort_parallel<R: Rank>(isa: Isa, ranks: &mut [R], parallel: &dyn Parallel) {

@@ -1,7 +1,9 @@
 //! The vectors behind the AVX2 and AVX-512 microkernels.
 
-use crate::Isa;
-use crate::contract::tile::{Strip, TileFn, Tiles, Vector, tile};
+use super::first_units;
+use crate::contract::arithmetic::Narrow;
+use crate::contract::tile::{Products, Strip, TileFn, Tiles, Vector, one_by_one, steps, table, tile};
+use crate::{GemmTypes, Isa};
 use phlox_shape::ElementType;
 use std::arch::x86_64::*;
 use std::mem::transmute;
@@ -24,27 +26,20 @@ pub(crate) fn of(ty: ElementType, isa: Isa) -> Option<Tiles> {
     }
 }
 
-/// Words of four unsigned bytes in `a` and four signed ones in `b`, summed as s32.
-pub(crate) fn byte_quads(isa: Isa) -> Option<Tiles> {
-    match isa {
-        Isa::Avx512 if is_x86_feature_detected!("avx512vnni") => Some(Quads16::TILES),
-        Isa::Avx2 if is_x86_feature_detected!("avxvnni") => Some(Quads8::TILES),
-        _ => None,
-    }
-}
-
-/// Words of two s16, summed as s32.
-pub(crate) fn short_pairs(isa: Isa) -> Option<Tiles> {
-    match isa {
-        Isa::Baseline => None,
-        Isa::Avx2 => Some(Pairs8::TILES),
-        Isa::Avx512 => Some(Pairs16::TILES),
-    }
-}
-
-/// Words of two bf16, summed as f32. Denormals are flushed whatever the thread's mode.
-pub(crate) fn bf16_pairs(isa: Isa) -> Option<Tiles> {
-    (isa == Isa::Avx512 && is_x86_feature_detected!("avx512bf16")).then_some(Bf16Pairs::TILES)
+/// The kernels that multiply several narrow elements at a time. `flushing` allows those that always flush denormals.
+pub(crate) fn narrow(GemmTypes { a, b, c }: GemmTypes, isa: Isa, flushing: bool) -> Option<Narrow> {
+    use ElementType::*;
+    let (tiles, a, b) = match (a, b, c, isa) {
+        (Bf16, Bf16, _, Isa::Avx512) if flushing && is_x86_feature_detected!("avx512bf16") => {
+            (Bf16Pairs::TILES, a, b)
+        }
+        (_, S8, S32, Isa::Avx512) if is_x86_feature_detected!("avx512vnni") => (Quads16::TILES, U8, b),
+        (_, S8, S32, Isa::Avx2) if is_x86_feature_detected!("avxvnni") => (Quads8::TILES, U8, b),
+        (_, S8 | U8, S32, Isa::Avx512) => (Pairs16::TILES, S16, S16),
+        (_, S8 | U8, S32, Isa::Avx2) => (Pairs8::TILES, S16, S16),
+        _ => return None,
+    };
+    Some(Narrow { tiles, a, b })
 }
 
 /// Loads and stores of the first 32-bit units of a register.
@@ -65,12 +60,6 @@ impl Masked for __m512i {
         // SAFETY: lanes outside the mask are not accessed.
         unsafe { _mm512_mask_storeu_epi32(to.cast(), ((1u32 << units) - 1) as u16, self) }
     }
-}
-
-#[inline]
-#[target_feature(enable = "avx2")]
-fn first_units(units: usize) -> __m256i {
-    _mm256_cmpgt_epi32(_mm256_set1_epi32(units as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
 }
 
 impl Masked for __m256i {
@@ -103,22 +92,12 @@ macro_rules! vectors {
                 unsafe { std::mem::zeroed() }
             }
 
-            #[inline(always)]
-            unsafe fn splat(word: *const u8) -> $register {
-                // SAFETY: the pointer is valid, and any bits are a register.
-                unsafe { transmute::<[$word; $lanes], $register>([word.cast::<$word>().read_unaligned(); $lanes]) }
-            }
+            steps!(one_by_one::<Self, ROWS, VECTORS>);
 
             #[inline(always)]
             unsafe fn add(a: $register, b: $register) -> $register {
                 // SAFETY: the CPU has the instruction.
                 unsafe { $add(a, b) }
-            }
-
-            #[inline(always)]
-            unsafe fn multiply_add($a: $register, $b: $register, $sum: $register) -> $register {
-                // SAFETY: the CPU has the instructions.
-                unsafe { $product }
             }
 
             #[inline(always)]
@@ -140,8 +119,23 @@ macro_rules! vectors {
             }
         }
 
+        impl Products for $name {
+            #[inline(always)]
+            unsafe fn splat(word: *const u8) -> $register {
+                // SAFETY: the pointer is valid, and any bits are a register.
+                unsafe { transmute::<[$word; $lanes], $register>([word.cast::<$word>().read_unaligned(); $lanes]) }
+            }
+
+            #[inline(always)]
+            unsafe fn multiply_add($a: $register, $b: $register, $sum: $register) -> $register {
+                // SAFETY: the CPU has the instructions.
+                unsafe { $product }
+            }
+        }
+
         impl $name {
-            const TILES: Tiles = Tiles { lanes: $lanes, word: size_of::<$word>(), kernels: table!($shapes) };
+            const TILES: Tiles =
+                Tiles { lanes: $lanes, word: size_of::<$word>(), sum: size_of::<$word>(), kernels: table!($shapes) };
 
             #[target_feature(enable = $features)]
             unsafe fn kernel<const ROWS: usize, const VECTORS: usize>(
@@ -158,12 +152,6 @@ macro_rules! vectors {
             }
         }
     )+};
-}
-
-macro_rules! table {
-    ([$($vectors:literal: $($rows:literal)+),+]) => {
-        &[$(&[$(Self::kernel::<$rows, $vectors> as TileFn),+]),+]
-    };
 }
 
 vectors! {

@@ -106,6 +106,17 @@ fn products_of_any_axes() {
     }
 }
 
+/// Each has kernels of its own on some CPU, whose words hold up to eight terms.
+#[test]
+fn narrow_products_of_every_pair_of_types() {
+    let random = &mut Random(11);
+    for (a, b, c) in [(S8, S8, S32), (S8, U8, S32), (U8, S8, S32), (U8, U8, S32), (Bf16, Bf16, F32)] {
+        for [m, n, k] in [[6, 16, 64], [13, 37, 71], [5, 3, 7], [9, 12, 4099]].repeat(4) {
+            check_gemm(random, GemmTypes { a, b, c }, [&[], &[m], &[n], &[k]]);
+        }
+    }
+}
+
 #[test]
 fn products_of_several_blocks() {
     let random = &mut Random(2);

@@ -100,7 +100,7 @@ struct Fenced {
 impl Fenced {
     fn new(bytes: usize, at_end: bool) -> Self {
         const PAGE: usize = 1 << 16;
-        let (inner, flags) = (bytes.next_multiple_of(PAGE), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (inner, flags) = (bytes.max(1).next_multiple_of(PAGE), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: a new private mapping, of which only the middle is opened and written.
         unsafe {
             let start = libc::mmap(std::ptr::null_mut(), inner + 2 * PAGE, libc::PROT_NONE, flags, -1, 0)
@@ -198,15 +198,8 @@ static ALLOCATOR: Counting = Counting;
 
 /// Runs `f` with denormals flushed, as programs are by default.
 pub fn flushing<R>(f: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: this changes only the flush-to-zero and denormals-are-zero bits of this thread.
-    let set = |mode: u32| unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &mode) };
-    #[cfg(not(target_arch = "x86_64"))]
-    let set = |_: u32| ();
-    set(0x9fc0);
-    let result = f();
-    set(0x1f80);
-    result
+    let _mode = phlox_kernels::FloatMode::enter(false);
+    f()
 }
 
 pub struct Case<'a> {

@@ -106,7 +106,7 @@ fn key_sorts_are_stable() {
             ..Sort::default()
         };
         let inputs: Vec<_> = spec.operands.iter().map(|&ty| keys(random, ty, outer * len * inner)).collect();
-        let flush = cfg!(target_arch = "x86_64") && random.flip();
+        let flush = random.flip();
         let rank = |key: &SortKey| {
             let ty = spec.operands[key.operand];
             let least = if ty == F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
@@ -118,6 +118,24 @@ fn key_sorts_are_stable() {
             sorted(&spec, &inputs, |a, b| ranks.iter().map(|key| key[a]).cmp(ranks.iter().map(|key| key[b])));
         let case = Case::new(Call::Sort(spec), inputs, expected.iter().map(Vec::len).collect());
         if flush { flushing(|| case.expect_bytes(&expected)) } else { case.expect_bytes(&expected) }
+    }
+}
+
+/// Every network, and every remainder of a partition, with few values and with many.
+#[test]
+fn sorts_of_every_length() {
+    let random = &mut Random(12);
+    for (len, ty) in (1..600).flat_map(|len| [(len, U32), (len, U64)]) {
+        let values = [0, u64::MAX, 1 << 31, 1 << 63].map(|end: u64| [end, end.wrapping_sub(1)]).concat();
+        let key = SortKey { operand: 0, descending: false, order: FloatOrder::Total };
+        let spec = Sort { operands: vec![ty], keys: vec![key], outer: 1, len, inner: 1, ..Sort::default() };
+        let few =
+            (0..len).flat_map(|_| random.pick(&values).to_le_bytes().into_iter().take(ty.bytes())).collect();
+        for input in [few, keys(random, ty, len)] {
+            let (ranks, inputs) = (ranks(ty, &input, FloatOrder::Total, 0.0), vec![input]);
+            let expected = sorted(&spec, &inputs, |a, b| ranks[a].cmp(&ranks[b]));
+            Case::new(Call::Sort(spec.clone()), inputs, vec![expected[0].len()]).expect_bytes(&expected);
+        }
     }
 }
 

@@ -41,13 +41,13 @@ pub fn of_outputs(tree: &Tree) -> Result<Vec<String>> {
 /// positional arguments, so those come from a sibling that has one, and otherwise are `args[0]` and so on.
 pub fn of_inputs(tree: &Tree, given: &[&str]) -> Result<Vec<String>> {
     let mut arguments = Vec::new();
-    match tree {
-        Tree::Tuple(both) if let [positional, Tree::Dict(keywords)] = &both[..] => {
-            arguments
-                .extend(children(positional).into_iter().map(|(step, tree)| (format!("args{step}"), tree)));
-            arguments.extend(keywords.iter().map(|(key, tree)| (key.clone(), tree)));
-        }
-        _ => arguments.push(("args".to_owned(), tree)),
+    if let Tree::Tuple(both) = tree
+        && let [positional, Tree::Dict(keywords)] = &both[..]
+    {
+        arguments.extend(children(positional).into_iter().map(|(step, tree)| (format!("args{step}"), tree)));
+        arguments.extend(keywords.iter().map(|(key, tree)| (key.clone(), tree)));
+    } else {
+        arguments.push(("args".to_owned(), tree));
     }
     let (mut paths, mut names) = (Paths::default(), Vec::new());
     for (fallback, tree) in arguments {

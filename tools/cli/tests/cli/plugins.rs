@@ -5,10 +5,17 @@ use phlox_hlo::{Module, Snapshot};
 use phlox_shape::Literal;
 use std::process::Command;
 
+/// Cargo builds it beside the tests, as one of their dependencies.
+fn library() -> std::path::PathBuf {
+    std::env::current_exe()
+        .unwrap()
+        .with_file_name("libphlox_pjrt")
+        .with_extension(std::env::consts::DLL_EXTENSION)
+}
+
 #[test]
 fn lists_devices_and_runs_on_a_plugin() {
-    let (shell, library) =
-        (Shell::new(), std::env::current_exe().unwrap().with_file_name("libphlox_pjrt.so"));
+    let (shell, library) = (Shell::new(), library());
     std::os::unix::fs::symlink(library, shell.0.path().join("p.so")).unwrap();
     assert!(shell.prints("devices").contains("device 0: cpu\n  memory_limit: "));
     let listed = shell.prints("devices --plugin p.so --plugin-option cpu_device_count=2");
@@ -40,8 +47,7 @@ void **GetPjrtApi(void) {
 
 #[test]
 fn check_allows_for_tf32_only_after_a_gpus_products() {
-    let (shell, library) =
-        (Shell::new(), std::env::current_exe().unwrap().with_file_name("libphlox_pjrt.so"));
+    let (shell, library) = (Shell::new(), library());
     std::os::unix::fs::symlink(library, shell.0.path().join("p.so")).unwrap();
     shell.write("gpu.c", RENAMED);
     let built =

@@ -100,9 +100,9 @@ fn a_shared_reduction_gives_the_same_bits() {
 
 #[test]
 fn a_diagonal_keeps_its_least_values() {
-    let (n, value) = (40, |i: usize| if i < 39 { 1e-5f64.powi(i as i32) } else { 0.0 });
-    let a = [Matrix::new(n, n, |i, j| if i == j { value(i * 7 % n).into() } else { C::ZERO })];
-    let mut expected: Vec<_> = (0..n).map(value).collect();
+    let mut expected = Vec::from_iter((0..39).map(|i| 1e-5f64.powi(i)).chain([0.0]));
+    let n = expected.len();
+    let a = [Matrix::new(n, n, |i, j| if i == j { expected[i * 7 % n].into() } else { C::ZERO })];
     assert_eq!(svd('d', F64, 'N', &a)[1].to_vec(), Ok(expected.clone()));
     expected.reverse();
     assert_eq!(eigh('d', F64, 'N', &a)[1].to_vec(), Ok(expected));

@@ -97,10 +97,6 @@ pub fn set_attributes(p: &mut Proto, instruction: &Instruction) {
         // The body comes first here.
         Op::While { .. } => p.called_computation_ids.reverse(),
         Op::CustomCall(call) => set_custom_call(p, call),
-        Op::Unary(op) if let Some(target) = op.custom_call() => {
-            p.opcode = "custom-call".into();
-            set_custom_call(p, &CustomCall { api_version: 4, ..CustomCall::new(target) });
-        }
         Op::AsyncStart { thread, .. } => p.async_execution_thread = thread.clone(),
         Op::Infeed { config } => p.infeed_config = config.clone(),
         Op::Outfeed { config, shape } => {
@@ -111,6 +107,12 @@ pub fn set_attributes(p: &mut Proto, instruction: &Instruction) {
         }
         Op::Collective(collective) => set_collective(p, collective),
         Op::Conditional { .. } | Op::Domain | codes::without_attributes!() => {}
+    }
+    if let Op::Unary(op) = &instruction.op
+        && let Some(target) = op.custom_call()
+    {
+        p.opcode = "custom-call".into();
+        set_custom_call(p, &CustomCall { api_version: 4, ..CustomCall::new(target) });
     }
 }
 

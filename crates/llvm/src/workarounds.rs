@@ -1,15 +1,16 @@
-//! Ways round faults in LLVM's x86 back end. Each has a test among the compiler's regressions.
+//! Ways round faults in LLVM's back ends. Each has a test among the compiler's regressions.
 
 use crate::translate::{Llvm, Result, Translator, returned};
 use inkwell::{IntPredicate, types::BasicType};
 use phlox_codegen::kir::{Access, Inst, Kind, Type, Value};
+use phlox_kernels::Isa;
 use std::ops::Range;
 
 impl<'c> Translator<'_, 'c> {
     /// LLVM 22 never finishes lowering some shuffles of 64 bytes within one AVX-512 register, such as the one that
     /// repeats each byte, if it can see the arithmetic that made them.
     pub fn shuffle_may_hang(&self, source: Type, lanes: usize) -> bool {
-        self.target.vector_bytes == 64 && source.kind == Kind::I8 && source.lanes <= 64 && lanes >= 64
+        self.machine.isa == Isa::Avx512 && source.kind == Kind::I8 && source.lanes <= 64 && lanes >= 64
     }
 
     /// Shuffles one vector, out of sight of what comes before and after, since LLVM moves ops across shuffles.
@@ -29,13 +30,13 @@ impl<'c> Translator<'_, 'c> {
     /// Under AVX2, LLVM 22 takes a lane of a mask to be set if any of its bits is, though only the sign counts. A
     /// register's worth that proves to be clear, once a wide load is split, can so be loaded whole.
     pub fn load_may_lose_mask(&self, kind: Kind) -> bool {
-        self.target.vector_bytes == 32 && kind.bytes() >= self.target.masked_bytes
+        self.machine.isa == Isa::Avx2 && kind.bytes() >= self.machine.masked_bytes()
     }
 
     /// Unless it is volatile, LLVM 22 makes the store of a choice between new and old contents a masked one. AVX2's take
     /// many times as long on AMD's CPUs.
     pub fn store_may_gain_mask(&self, access: Access, value: Value) -> bool {
-        self.target.vector_bytes == 32
+        self.machine.isa == Isa::Avx2
             && access.count > 1
             && matches!(self.source.inst(value), Inst::Select(..))
             && !matches!(self.source.inst(access.base), Inst::Slot(_))
