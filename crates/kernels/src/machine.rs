@@ -63,6 +63,11 @@ impl Machine {
         self.has_fma()
     }
 
+    /// Whether one instruction gives the minimum or maximum of floats as HLO defines it, for NaN and signed zeros too.
+    pub fn has_exact_extremes(&self) -> bool {
+        crate::arch::HAS_EXACT_EXTREMES
+    }
+
     /// The narrowest element, in bytes, that loads and stores can mask cheaply.
     pub fn masked_bytes(&self) -> usize {
         match self.isa {

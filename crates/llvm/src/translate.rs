@@ -243,6 +243,8 @@ impl<'c> Translator<'_, 'c> {
             Binary::Shl => Opcode::Shl,
             Binary::LogicalShr => Opcode::LShr,
             Binary::ArithmeticShr => Opcode::AShr,
+            Binary::Min if kind.is_float() => return self.intrinsic("llvm.minimum", &[a, b]),
+            Binary::Max if kind.is_float() => return self.intrinsic("llvm.maximum", &[a, b]),
             Binary::Min => return self.intrinsic("llvm.smin", &[a, b]),
             Binary::Max => return self.intrinsic("llvm.smax", &[a, b]),
             Binary::UnsignedMin => return self.intrinsic("llvm.umin", &[a, b]),

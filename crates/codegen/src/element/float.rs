@@ -1,6 +1,6 @@
 //! Real floating-point ops on `F32` and `F64` values.
 
-use crate::kir::{Kind, Unary, Val};
+use crate::kir::{Binary, Kind, Unary, Val};
 use crate::math;
 use phlox_hlo::{BinaryOp, UnaryOp};
 
@@ -40,6 +40,9 @@ pub(super) fn binary<'b>(op: BinaryOp, x: Val<'b>, y: Val<'b>) -> Option<Val<'b>
 
 /// The maximum or minimum, which is NaN if either is, with -0 below +0.
 fn extreme<'b>(greatest: bool, x: Val<'b>, y: Val<'b>) -> Val<'b> {
+    if x.b.machine.has_exact_extremes() {
+        return x.binary(if greatest { Binary::Max } else { Binary::Min }, y);
+    }
     let pick = |a: Val<'b>, b: Val<'b>| if greatest { a.max(b) } else { a.min(b) };
     let (x, y) = if x.as_const().is_some() { (y, x) } else { (x, y) };
     let value =

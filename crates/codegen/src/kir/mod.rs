@@ -123,6 +123,7 @@ pub enum Binary {
     Shl,
     LogicalShr,
     ArithmeticShr,
+    /// Of floats, it and `Max` give NaN if either is, and put -0 below +0.
     Min,
     Max,
     UnsignedMin,

@@ -111,10 +111,20 @@ impl<'b> Val<'b> {
     methods!(binary: udiv => Binary::UnsignedDiv, urem => Binary::UnsignedRem, sar => Binary::ArithmeticShr);
     methods!(binary: umin => Binary::UnsignedMin);
 
+    /// Whether the machine's own minimum and maximum could differ from [`Val::min`] and [`Val::max`].
+    fn must_compare_with(self, limit: Self) -> bool {
+        let is_ordinary = |bits| match self.kind() {
+            Kind::F32 => f32::from_bits(bits as u32).is_normal(),
+            _ => f64::from_bits(bits).is_normal(),
+        };
+        self.kind().is_float()
+            && !(self.b.machine.has_exact_extremes() && limit.as_const().is_some_and(is_ordinary))
+    }
+
     /// The lesser. If either is NaN it gives `self`, so `x.min(limit)` keeps a NaN in one instruction.
     pub fn min(self, other: impl Operand<'b>) -> Self {
         let other = other.like(self);
-        if self.kind().is_float() {
+        if self.must_compare_with(other) {
             other.lt(self).select(other, self)
         } else {
             self.binary(Binary::Min, other)
@@ -124,7 +134,7 @@ impl<'b> Val<'b> {
     /// The greater, treating NaN as [`Val::min`] does.
     pub fn max(self, other: impl Operand<'b>) -> Self {
         let other = other.like(self);
-        if self.kind().is_float() {
+        if self.must_compare_with(other) {
             other.gt(self).select(other, self)
         } else {
             self.binary(Binary::Max, other)

@@ -22,8 +22,7 @@ pub(crate) trait Lanes: Copy {
     unsafe fn load(from: *const Self::Rank, count: usize) -> Self;
     unsafe fn store(self, to: *mut Self::Rank, count: usize);
     /// Of the first `count` lanes, writes those less than `pivot` from `low` on, and the others up to `high`, and
-    /// returns the number of the former. It may spoil a vector's room at each. Those are apart, or the same. Its
-    /// `self` is the bits in memory, and does not come from `load`.
+    /// returns the number of the former. It may spoil a vector's room at each. Those are apart, or the same.
     unsafe fn split(self, count: usize, pivot: Self, low: *mut Self::Rank, high: *mut Self::Rank) -> usize;
 }
 

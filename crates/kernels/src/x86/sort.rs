@@ -1,31 +1,41 @@
 //! The registers that AVX2 and AVX-512 sort in.
 
+use super::first_units;
 use crate::Isa;
 use crate::isa::methods;
-use crate::sort::ranks::Rank;
+use crate::sort::ranks::{Rank, partition};
 use crate::sort::vectors::{self, Lanes, first_lanes, masked_first};
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
-macro_rules! ranks {
-    ($($t:ty)+) => {$(
-        impl Rank for $t {
-            methods! {
-                sort(isa: Isa, ranks: &mut [Self]) = match isa {
-                    Isa::Avx512 => vectors::sort::<Wide<$t>>(ranks),
-                    Isa::Avx2 => vectors::sort::<Narrow<$t>>(ranks),
-                    Isa::Baseline => ranks.sort_unstable(),
-                };
-                partition(isa: Isa, ranks: &mut [Self], pivot: Self) -> usize = match isa {
-                    Isa::Avx512 => vectors::partition::<Wide<$t>>(ranks, pivot),
-                    Isa::Avx2 => vectors::partition::<Narrow<$t>>(ranks, pivot),
-                    Isa::Baseline => crate::sort::ranks::partition(ranks, pivot),
-                };
-            }
-        }
-    )+};
+impl Rank for u32 {
+    methods! {
+        sort(isa: Isa, ranks: &mut [Self]) = match isa {
+            Isa::Avx512 => vectors::sort::<Wide<u32>>(ranks),
+            Isa::Avx2 => vectors::sort::<__m256i>(ranks),
+            Isa::Baseline => ranks.sort_unstable(),
+        };
+        partition(isa: Isa, ranks: &mut [Self], pivot: Self) -> usize = match isa {
+            Isa::Avx512 => vectors::partition::<Wide<u32>>(ranks, pivot),
+            Isa::Avx2 => vectors::partition::<__m256i>(ranks, pivot),
+            Isa::Baseline => partition(ranks, pivot),
+        };
+    }
 }
-ranks!(u32 u64);
+
+/// AVX2 has no minimum of these, and its four lanes are slower than the scalar sort.
+impl Rank for u64 {
+    methods! {
+        sort(isa: Isa, ranks: &mut [Self]) = match isa {
+            Isa::Avx512 => vectors::sort::<Wide<u64>>(ranks),
+            _ => ranks.sort_unstable(),
+        };
+        partition(isa: Isa, ranks: &mut [Self], pivot: Self) -> usize = match isa {
+            Isa::Avx512 => vectors::partition::<Wide<u64>>(ranks, pivot),
+            _ => partition(ranks, pivot),
+        };
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Wide<R>(__m512i, PhantomData<R>);
@@ -71,81 +81,49 @@ wide!(u32: _mm512_set1_epi32 _mm512_min_epu32 _mm512_max_epu32 _mm512_mask_blend
 wide!(u64: _mm512_set1_epi64 _mm512_min_epu64 _mm512_max_epu64 _mm512_mask_blend_epi64 _mm512_cmplt_epu64_mask
     _mm512_maskz_compress_epi64 _mm512_mask_loadu_epi64 _mm512_mask_storeu_epi64);
 
-/// AVX2 compares signed integers, so `splat` and `load` flip the top bits, and `store` flips them back.
-#[derive(Clone, Copy)]
-struct Narrow<R>(__m256i, PhantomData<R>);
+impl Lanes for __m256i {
+    type Rank = u32;
 
-macro_rules! narrow {
-    ($t:ty: $splat:ident $greater:ident, $masks:literal, |$v:ident| $bits:expr, |$a:ident, $b:ident| $order:expr) => {
-        impl Narrow<$t> {
-            const UNITS: usize = size_of::<$t>() / 4;
+    #[inline(always)]
+    unsafe fn enabled<R>(f: impl FnOnce() -> R) -> R {
+        // SAFETY: the caller's promise.
+        unsafe { super::with_avx2(f) }
+    }
 
-            methods! {
-                flipped(v: __m256i) -> __m256i = _mm256_xor_si256(v, $splat((1 as $t).rotate_right(1) as _));
+    methods! {
+        splat(rank: u32) -> Self = _mm256_set1_epi32(rank as i32);
+        order(self, other: Self) -> (Self, Self) = (_mm256_min_epu32(self, other), _mm256_max_epu32(self, other));
+        swizzle(self, pattern: usize) -> Self = {
+            let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            _mm256_permutevar8x32_epi32(self, _mm256_xor_si256(lanes, _mm256_set1_epi32(pattern as i32)))
+        };
+        blend(self, other: Self, bit: u32) -> Self = match bit {
+            0 => _mm256_blend_epi32::<0xaa>(self, other),
+            1 => _mm256_blend_epi32::<0xcc>(self, other),
+            _ => _mm256_blend_epi32::<0xf0>(self, other),
+        };
+        load(from: *const u32, count: usize) -> Self = {
+            let mask = first_units(count);
+            _mm256_or_si256(_mm256_maskload_epi32(from.cast(), mask), _mm256_xor_si256(mask, Self::splat(u32::MAX)))
+        };
+        store(self, to: *mut u32, count: usize) = {
+            // A masked store is slow on AMD's CPUs.
+            if count == 8 {
+                _mm256_storeu_si256(to.cast(), self);
+            } else if count > 0 {
+                _mm256_maskstore_epi32(to.cast(), first_units(count), self);
             }
-        }
-
-        impl Lanes for Narrow<$t> {
-            type Rank = $t;
-
-            #[inline(always)]
-            unsafe fn enabled<R>(f: impl FnOnce() -> R) -> R {
-                // SAFETY: the caller's promise.
-                unsafe { super::with_avx2(f) }
-            }
-
-            methods! {
-                splat(rank: $t) -> Self = Self(Self::flipped($splat(rank as _)), PhantomData);
-                order(self, other: Self) -> (Self, Self) = {
-                    let ($a, $b) = (self.0, other.0);
-                    let (lesser, greater) = $order;
-                    (Self(lesser, PhantomData), Self(greater, PhantomData))
-                };
-                swizzle(self, pattern: usize) -> Self = {
-                    let units = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
-                    let sources = _mm256_xor_si256(units, _mm256_set1_epi32((pattern * Self::UNITS) as i32));
-                    Self(_mm256_permutevar8x32_epi32(self.0, sources), PhantomData)
-                };
-                blend(self, other: Self, bit: u32) -> Self = Self(
-                    match Self::UNITS << bit {
-                        1 => _mm256_blend_epi32::<0xaa>(self.0, other.0),
-                        2 => _mm256_blend_epi32::<0xcc>(self.0, other.0),
-                        _ => _mm256_blend_epi32::<0xf0>(self.0, other.0),
-                    },
-                    PhantomData,
-                );
-                load(from: *const $t, count: usize) -> Self = {
-                    let mask = super::first_units(count * Self::UNITS);
-                    let padding = _mm256_xor_si256(mask, _mm256_set1_epi32(-1));
-                    Self(Self::flipped(_mm256_or_si256(_mm256_maskload_epi32(from.cast(), mask), padding)), PhantomData)
-                };
-                store(self, to: *mut $t, count: usize) = {
-                    // A masked store is slow on AMD's CPUs.
-                    if count == Self::COUNT {
-                        _mm256_storeu_si256(to.cast(), Self::flipped(self.0));
-                    } else if count > 0 {
-                        _mm256_maskstore_epi32(to.cast(), super::first_units(count * Self::UNITS), Self::flipped(self.0));
-                    }
-                };
-                split(self, count: usize, pivot: Self, low: *mut $t, high: *mut $t) -> usize = {
-                    static ORDERS: [[u8; 8]; $masks] = masked_first();
-                    let $v = $greater(pivot.0, Self::flipped(self.0));
-                    let mask = $bits as u32 & first_lanes(count);
-                    // The lanes after `count` go between the two parts.
-                    let order = &ORDERS[(mask | !first_lanes(count)) as usize % $masks];
-                    let order = _mm256_cvtepu8_epi32(_mm_loadl_epi64(order.as_ptr().cast()));
-                    let both = _mm256_permutevar8x32_epi32(self.0, order);
-                    _mm256_storeu_si256(low.cast(), both);
-                    _mm256_storeu_si256(high.sub(Self::COUNT).cast(), both);
-                    mask.count_ones() as usize
-                };
-            }
-        }
-    };
+        };
+        split(self, count: usize, pivot: Self, low: *mut u32, high: *mut u32) -> usize = {
+            static ORDERS: [[u8; 8]; 256] = masked_first();
+            let others = _mm256_cmpeq_epi32(_mm256_max_epu32(self, pivot), self);
+            let others = _mm256_movemask_ps(_mm256_castsi256_ps(others)) as u32 & first_lanes(count);
+            // The lanes after `count` go between the two parts.
+            let order = _mm256_cvtepu8_epi32(_mm_loadl_epi64(ORDERS[usize::from(!others as u8)].as_ptr().cast()));
+            let both = _mm256_permutevar8x32_epi32(self, order);
+            _mm256_storeu_si256(low.cast(), both);
+            _mm256_storeu_si256(high.sub(8).cast(), both);
+            count - others.count_ones() as usize
+        };
+    }
 }
-narrow!(u32: _mm256_set1_epi32 _mm256_cmpgt_epi32, 256, |v| _mm256_movemask_ps(_mm256_castsi256_ps(v)),
-    |a, b| (_mm256_min_epi32(a, b), _mm256_max_epi32(a, b)));
-narrow!(u64: _mm256_set1_epi64x _mm256_cmpgt_epi64, 16, |v| _mm256_movemask_pd(_mm256_castsi256_pd(v)), |a, b| {
-    let swapped = _mm256_and_si256(_mm256_xor_si256(a, b), _mm256_cmpgt_epi64(a, b));
-    (_mm256_xor_si256(a, swapped), _mm256_xor_si256(b, swapped))
-});
