@@ -170,7 +170,10 @@ impl<'c> Translator<'_, 'c> {
             Inst::Compare(op, a, b) => {
                 self.compare(op, self.source.ty(a).kind, self.get(a)?, self.get(b)?)?
             }
-            Inst::Select(condition, a, b) => self.select(self.get(condition)?, self.get(a)?, self.get(b)?)?,
+            Inst::Select(condition, a, b) => {
+                let [a, b] = self.fenced_choices(a, b)?;
+                self.select(self.get(condition)?, a, b)?
+            }
             Inst::Cast(cast, a) => self.cast(cast, self.get(a)?, self.source.ty(a).kind, ty)?,
             Inst::Splat(a) => self.splat(self.get(a)?, ty)?,
             Inst::Shuffle(a, b, ref lanes)

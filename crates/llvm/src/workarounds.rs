@@ -42,6 +42,17 @@ impl<'c> Translator<'_, 'c> {
             && !matches!(self.source.inst(access.base), Inst::Slot(_))
     }
 
+    /// On AArch64, LLVM 22 turns a choice between two floats that were compared into `fmaxnm` or `fminnm`, which differ
+    /// for signed zeros and signalling NaNs. A fence, which is no instruction, hides that one of them is the same.
+    pub fn fenced_choices(&self, a: Value, b: Value) -> Result<[Llvm<'c>; 2]> {
+        let mut choices = [self.get(a)?, self.get(b)?];
+        if cfg!(target_arch = "aarch64") && self.source.ty(a).kind.is_float() {
+            let varying = &mut choices[usize::from(matches!(self.source.inst(a), Inst::Const(_)))];
+            *varying = self.intrinsic("llvm.arithmetic.fence", &[*varying])?;
+        }
+        Ok(choices)
+    }
+
     /// The lanes `part` of a mask, at most a register of `kind`, such that LLVM knows nothing about them.
     pub fn hidden_mask(&self, mask: Llvm<'c>, part: Range<usize>, kind: Kind) -> Result<Llvm<'c>> {
         let kind = if kind.bytes() == 4 { Kind::I32 } else { Kind::I64 };

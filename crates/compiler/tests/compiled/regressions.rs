@@ -75,6 +75,23 @@ fn cumulative_extremes_order_the_zeros() {
 }
 
 #[test]
+fn a_choice_by_comparison_is_no_maximum() {
+    // Both zeros and a signalling NaN. The bits show which was chosen.
+    for (direction, limit) in [("GT", "-0"), ("LT", "0"), ("GE", "0"), ("LE", "-0"), ("GT", "1"), ("LT", "1")]
+    {
+        for (size, bits) in [(1, "0"), (1, "2147483648"), (4, "0, 2147483648, 2139095041, 1073741824")] {
+            let body = format!(
+                "c = u32[{size}] constant({{{bits}}}) b = u32[{size}] opt-barrier(c) x = T[{size}] bitcast-convert(b)
+                l = T[] constant({limit}) ls = T[{size}] broadcast(l), dimensions={{}}
+                p = pred[{size}] compare(x, ls), direction={direction} s = T[{size}] select(p, x, ls)
+                ROOT r = u32[{size}] bitcast-convert(s)"
+            );
+            exact(&["f32"], &body);
+        }
+    }
+}
+
+#[test]
 fn results_just_short_of_the_least_normal_number() {
     let types =
         [("f32", f32::MIN_POSITIVE.into(), f32::EPSILON.into()), ("f64", f64::MIN_POSITIVE, f64::EPSILON)];
