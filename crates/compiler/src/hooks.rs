@@ -3,7 +3,7 @@
 use phlox_shape::{Error, ErrorKind, Result};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// A form that a program passes through.
+/// A form that a program passes through. New ones go last, so that each keeps its number; [`Stage::ALL`] has their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stage {
@@ -13,8 +13,6 @@ pub enum Stage {
     Optimised,
     /// HLO in which each `fusion` is one step.
     Fused,
-    /// The steps as a tree of loops over tiles.
-    Nests,
     /// Why fusion stopped where it did.
     Refusals,
     /// The fused graph, in Graphviz's DOT.
@@ -29,6 +27,8 @@ pub enum Stage {
     LlvmIr,
     /// Machine code.
     Assembly,
+    /// The steps as a tree of loops over tiles.
+    Nests,
 }
 
 impl Stage {

@@ -54,6 +54,7 @@ pub struct Options {
     /// of sums. The sizes are `l1`, `l2` and `l3`, and `step_ns` is the time that starting a step takes.
     pub machine: String,
     /// Stops planning loop nests after this many decisions, to find the one that causes a fault.
+    #[doc(hidden)]
     pub most_nests: Option<usize>,
 }
 
