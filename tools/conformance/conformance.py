@@ -49,7 +49,9 @@ def on_jaxlib(case: Case) -> list[np.ndarray]:
 
     jax.config.update("jax_enable_x64", True)
     backend = jax.extend.backend.get_backend("cpu")
-    executable = backend.compile_and_load(case.text, backend.devices())
+    options = jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1)
+    options.env_option_overrides = [("xla_cpu_enable_fast_min_max", False)]
+    executable = backend.compile_and_load(case.text, backend.devices(), options)
     return [np.asarray(result) for result in executable.execute(jax.device_put(case.arguments))]
 
 
