@@ -7,6 +7,7 @@ mod dot;
 mod empty;
 mod indexing;
 mod movement;
+mod one_hot;
 mod power;
 mod reduction;
 mod slice;
@@ -87,7 +88,7 @@ fn simplifying(op: &Op) -> &'static [Rule] {
         Op::Scatter(_) => &[indexing::single_scatter],
         Op::Reduce { .. } => &[reduction::single_element, reduction::of_few_updates],
         Op::ReduceWindow { .. } => &[reduction::single_element],
-        Op::Dot(_) => &[dot::outer_product, dot::absorb_transposes],
+        Op::Dot(_) => &[dot::outer_product, dot::absorb_transposes, one_hot::lookup],
         Op::TriangularSolve(_) | Op::CustomCall(_) => &[solve::absorb_transpose],
         _ => &[],
     }
