@@ -48,7 +48,7 @@ pub(super) fn add_sparse(g: &mut Graph, it: &Instruction) -> Option<InstrId> {
         let pads = matches!(g[x].op, Op::GetTupleElement(_) | Op::DynamicUpdateSlice | Op::Scatter(_));
         let is_sparse = |id| Sums::new(&g.output.module, g, pads).is_sparse(id);
         let is_result = |id: InstrId| matches!(g[id].op, Op::GetTupleElement(_));
-        !is_result(other) && is_sparse(other) && !(is_result(x) && is_sparse(x))
+        !is_result(other) && is_sparse(other)
     })?;
     Some(add_updates(g, x, sparse))
 }
