@@ -68,6 +68,7 @@
 #![forbid(unsafe_code)]
 
 mod admit;
+mod channels;
 mod control;
 mod dynamic;
 mod expand;
@@ -144,6 +145,9 @@ pub fn optimize(module: &Module, options: &Options) -> Result<Module> {
     }
     if rewrite(&mut module, Scope::Original, planes::split_loop)? {
         module = Cow::Owned(sweep_after("the splitting of complex arrays", &module)?);
+    }
+    if let Some(turned) = channels::put_last(&module) {
+        module = Cow::Owned(sweep_after("the choice of layouts", &turned)?);
     }
     let allocated = options.allocates && rewrite(&mut module, Scope::Original, control::allocate)?;
     // The calls that a round leaves in a loop hide its counters from that round's sweep.
