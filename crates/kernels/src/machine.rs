@@ -4,11 +4,12 @@
 use crate::Isa;
 use crate::os::cache_bytes;
 use phlox_shape::{Error, Result, ensure};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::OnceLock;
 
 /// A kind of processor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Machine {
     /// The instruction set.
@@ -66,6 +67,11 @@ impl Machine {
     /// Whether one instruction gives the minimum or maximum of floats as HLO defines it, for NaN and signed zeros too.
     pub fn has_exact_extremes(&self) -> bool {
         crate::arch::HAS_EXACT_EXTREMES
+    }
+
+    /// Whether one instruction loads lanes from anywhere, and is worth using. AVX2's is slow on most processors.
+    pub fn has_gathers(&self) -> bool {
+        self.isa == Isa::Avx512
     }
 
     /// The narrowest element, in bytes, that loads and stores can mask cheaply.

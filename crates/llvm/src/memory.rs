@@ -79,6 +79,9 @@ impl<'c> Translator<'_, 'c> {
     }
 
     pub fn load(&self, access: Access, ty: Type) -> Result<Llvm<'c>> {
+        if let (Some(offsets), None, false) = (access.offsets, access.mask, self.machine.has_gathers()) {
+            return self.load_lane_by_lane(access, offsets, ty);
+        }
         let (address, mask) = self.locate(access, ty)?;
         if let Some(mask) = mask {
             if access.offsets.is_none() && access.mask.is_some() && self.load_may_lose_mask(ty.kind) {
@@ -97,6 +100,24 @@ impl<'c> Translator<'_, 'c> {
             return Ok(loaded);
         }
         self.shuffle(loaded, exact.const_zero(), (0..ty.lanes).map(|lane| lane.min(access.count) as u64))
+    }
+
+    /// LLVM would first make a vector of whole addresses, which costs more than the loads.
+    fn load_lane_by_lane(&self, access: Access, offsets: Value, ty: Type) -> Result<Llvm<'c>> {
+        let first = self.element(ty.kind, self.get(access.base)?, self.get(access.index)?);
+        let (offsets, mut lanes) =
+            (self.get(offsets)?.into_vector_value(), self.ty(ty).const_zero().into_vector_value());
+        for lane in (0..access.count as u64).map(|lane| self.context.i32_type().const_int(lane, false)) {
+            let address =
+                self.element(ty.kind, first, self.builder.build_extract_element(offsets, lane, "")?);
+            let loaded = self.builder.build_load(self.scalar(ty.kind), address.into_pointer_value(), "")?;
+            loaded
+                .as_instruction_value()
+                .ok_or("a load is not an instruction")?
+                .set_alignment(ty.kind.bytes() as u32)?;
+            lanes = self.builder.build_insert_element(lanes, loaded, lane, "")?;
+        }
+        Ok(lanes.into())
     }
 
     /// Loads the lanes `part` of a masked run of which `count` take part, with a hidden mask for each register.
