@@ -2,6 +2,7 @@
 
 pub(crate) mod float_mode;
 mod matrices;
+pub(crate) mod planes;
 mod sort;
 mod steps;
 pub(crate) mod tiles;

@@ -6,8 +6,10 @@
 
 use super::{BLOCK_BYTES, Planner, Real, root_of_unity, rounded};
 use crate::Isa;
+use crate::arch::planes;
 use crate::isa::{prefetch, trip_by_trip, with_isa};
 use phlox_shape::Complex;
+use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 /// The longest columns of which a vector's width stays in cache.
@@ -92,12 +94,30 @@ struct Pass<T> {
 }
 
 impl<T: Real> Pass<T> {
-    /// One butterfly in each lane. The references tell the compiler that the elements are separate.
+    /// One butterfly in each lane, a register's worth at a time, since more would spill.
     #[inline(always)]
-    fn step<const R: usize>(at: [&mut Planes<T>; R], twiddles: Option<&[Complex<T>]>, isa: Isa) {
+    fn step<const R: usize>(mut at: [&mut Planes<T>; R], twiddles: Option<&[Complex<T>]>, isa: Isa) {
+        let width = isa.vector_bytes() / size_of::<T>();
+        Self::lanes(&mut at, 0..width, twiddles, isa);
+        if isa < Isa::Avx512 {
+            Self::lanes(&mut at, width..2 * width, twiddles, isa);
+        }
+        if isa < Isa::Avx2 {
+            Self::lanes(&mut at, 2 * width..3 * width, twiddles, isa);
+            Self::lanes(&mut at, 3 * width..4 * width, twiddles, isa);
+        }
+    }
+
+    #[inline(always)]
+    fn lanes<const R: usize>(
+        at: &mut [&mut Planes<T>; R],
+        lanes: Range<usize>,
+        twiddles: Option<&[Complex<T>]>,
+        isa: Isa,
+    ) {
         let from: [Planes<T>; R] = std::array::from_fn(|r| *at[r]);
         let mut to = from;
-        for lane in 0..T::LANES {
+        for lane in lanes.clone() {
             let mut x = [from[0].get(lane); R];
             for r in 1..R {
                 x[r] = from[r].get(lane);
@@ -110,7 +130,8 @@ impl<T: Real> Pass<T> {
             }
         }
         for r in 0..R {
-            *at[r] = to[r];
+            at[r].re.as_mut()[lanes.clone()].copy_from_slice(&to[r].re.as_ref()[lanes.clone()]);
+            at[r].im.as_mut()[lanes.clone()].copy_from_slice(&to[r].im.as_ref()[lanes.clone()]);
         }
     }
 
@@ -221,14 +242,22 @@ impl<T: Real> Lanewise<T> {
             with_isa(
                 self.isa,
                 #[inline(always)]
-                |_| {
+                |isa| {
                     for i in 0..self.len {
                         let mut vectors =
                             from_raw_parts(from.add(i * self.stride), width).chunks_exact(T::LANES);
                         self.prefetch_row(from.add(i * self.stride), width);
                         for (v, from) in vectors.by_ref().enumerate() {
                             trip_by_trip();
-                            data[v * self.len + i] = Planes::from_fn(|lane| from[lane]);
+                            let to = &mut data[v * self.len + i];
+                            if !planes::split(
+                                isa,
+                                size_of::<T>(),
+                                from.as_ptr().cast(),
+                                (&raw mut *to).cast(),
+                            ) {
+                                *to = Planes::from_fn(|lane| from[lane]);
+                            }
                         }
                         if let rest @ [first, ..] = vectors.remainder() {
                             data[width / T::LANES * self.len + i] =
@@ -250,15 +279,23 @@ impl<T: Real> Lanewise<T> {
             with_isa(
                 self.isa,
                 #[inline(always)]
-                |_| {
+                |isa| {
                     for (bin, &place) in self.places.iter().enumerate() {
                         self.prefetch_row(to.add(bin * self.stride), width);
                         let mut vectors =
                             from_raw_parts_mut(to.add(bin * self.stride), width).chunks_exact_mut(T::LANES);
                         for (v, to) in vectors.by_ref().enumerate() {
                             trip_by_trip();
-                            let from = spectra[v * self.len + place as usize];
-                            (0..T::LANES).for_each(|lane| to[lane] = from.get(lane));
+                            let from = &spectra[v * self.len + place as usize];
+                            if !planes::join(
+                                isa,
+                                size_of::<T>(),
+                                (&raw const *from).cast(),
+                                to.as_mut_ptr().cast(),
+                            ) {
+                                let from = *from;
+                                (0..T::LANES).for_each(|lane| to[lane] = from.get(lane));
+                            }
                         }
                         for (lane, to) in vectors.into_remainder().iter_mut().enumerate() {
                             *to = spectra[width / T::LANES * self.len + place as usize].get(lane);

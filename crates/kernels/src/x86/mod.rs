@@ -1,6 +1,7 @@
 //! Everything that is specific to x86-64.
 
 pub(crate) mod float_mode;
+pub(crate) mod planes;
 mod scan;
 mod sort;
 pub(crate) mod tiles;
