@@ -6,7 +6,7 @@
 use super::{Carry, Monoid, cost_ns};
 use crate::isa::with_isa;
 use crate::plan::{Kernel, Needs};
-use crate::tasks::{Shared, chunks, for_ranges};
+use crate::tasks::{Shared, chunks, for_ranges, part, useful_threads};
 use crate::{Env, Isa, Scan};
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -79,7 +79,7 @@ impl<M: Monoid> Rows<M> {
     }
 
     /// Scans whole blocks, and what is left of a row after them.
-    unsafe fn scan_blocks(&self, from: &[M::Value], to: &mut [M::Value], mut carry: Carry<M>) {
+    unsafe fn scan_blocks(&self, from: &[M::Value], to: &mut [M::Value], mut carry: Carry<M>) -> Carry<M> {
         for steps in chunks(0..from.len(), if M::DRIFTS { CHUNK } else { from.len() }) {
             let (ends_block, chunk) = (steps.end.is_multiple_of(BLOCK), self.place(from.len(), steps));
             // SAFETY: the caller's promise.
@@ -88,6 +88,7 @@ impl<M: Monoid> Rows<M> {
                 carry = carry.settled();
             }
         }
+        carry
     }
 
     /// The total of each chunk of a whole block, in the order of the scan, and grouped as the scan groups it.
@@ -119,45 +120,67 @@ impl<M: Monoid> Rows<M> {
         totals
     }
 
-    unsafe fn scan_shared(&self, input: &Shared<M::Value>, output: &Shared<M::Value>, env: &Env) {
-        let (Scan { outer, len, .. }, cost) = (self.spec.clone(), cost_ns(&self.spec));
-        let (blocks, summaries) = (len.div_ceil(BLOCK), Shared::<Summary<M>>::new(env.shared_scratch));
-        let extent = |number: usize| {
-            let first = number % blocks * BLOCK;
-            let block = self.place(len, first..len.min(first + BLOCK));
-            (number / blocks * len + block.start, block.len())
+    /// Each row has `threads`, and one part more. The first part is scanned while the totals of the next are found, and
+    /// then all the others are. So the ends of a row are read only once.
+    unsafe fn scan_shared(
+        &self,
+        input: &Shared<M::Value>,
+        output: &Shared<M::Value>,
+        threads: usize,
+        env: &Env,
+    ) {
+        let (Scan { outer, len, .. }, shared) =
+            (self.spec.clone(), Shared::<Summary<M>>::new(env.shared_scratch));
+        let blocks = len.div_ceil(BLOCK);
+        let (own, summary) = (
+            |number| part(blocks, 1, threads + 1, number),
+            |row: usize, block: usize| shared.get().wrapping_add(row * blocks + block),
+        );
+        let extent = |row: usize, blocks: Range<usize>| {
+            let place = self.place(len, blocks.start * BLOCK..len.min(blocks.end * BLOCK));
+            (row * len + place.start, place.len())
         };
-        // SAFETY: blocks are separate, the shared scratch holds a summary of each, and a task's holds the room.
+        // SAFETY: parts are separate, the shared scratch holds a summary of each block, and a task's holds the room.
         unsafe {
-            for_ranges(env.parallel, outer * blocks, cost / 2.0, &|numbers, scratch| {
+            let scan = |row: usize, number: usize, start: Carry<M>| {
+                let (at, len) = extent(row, own(number));
+                self.scan_blocks(
+                    from_raw_parts(input.get().add(at), len),
+                    from_raw_parts_mut(output.get().add(at), len),
+                    start,
+                )
+            };
+            env.parallel.run(outer * threads, &|task, scratch| {
+                let (row, number) = (task / threads, task % threads);
+                if number == 0 {
+                    return summary(row, 0)
+                        .write(Summary { totals: [M::IDENTITY; CHUNKS], start: scan(row, 0, Carry::EMPTY) });
+                }
                 scratch.cast::<M::Value>().write_bytes(0, Self::ROOM);
                 let room = from_raw_parts_mut(scratch.cast(), Self::ROOM);
-                for number in numbers {
-                    // Nothing follows a short block.
-                    let totals = match extent(number) {
-                        (at, BLOCK) => with_isa(
-                            self.isa,
-                            #[inline(always)]
-                            |isa| self.totals(isa, from_raw_parts(input.get().add(at), BLOCK), room),
-                        ),
-                        _ => [M::IDENTITY; CHUNKS],
-                    };
-                    summaries.get().add(number).write(Summary { totals, start: Carry::EMPTY });
+                for block in own(number) {
+                    let values = from_raw_parts(input.get().add(extent(row, block..block + 1).0), BLOCK);
+                    let totals = with_isa(
+                        self.isa,
+                        #[inline(always)]
+                        |isa| self.totals(isa, values, room),
+                    );
+                    summary(row, block).write(Summary { totals, start: Carry::EMPTY });
                 }
             });
-            for row in from_raw_parts_mut(summaries.get(), outer * blocks).chunks_mut(blocks) {
-                let mut carry = Carry::EMPTY;
-                for Summary { totals, start } in row {
-                    *start = carry;
-                    carry = totals.iter().copied().fold(carry, Carry::with).settled();
+            for row in 0..outer {
+                let mut carry = (*summary(row, 0)).start;
+                for block in own(1).start..own(threads).start {
+                    (*summary(row, block)).start = carry;
+                    carry = (*summary(row, block)).totals.into_iter().fold(carry, Carry::with).settled();
                 }
+                summary(row, own(threads).start)
+                    .write(Summary { totals: [M::IDENTITY; CHUNKS], start: carry });
             }
-            for_ranges(env.parallel, outer * blocks, cost, &|numbers, _| {
-                for number in numbers {
-                    let ((at, len), start) = (extent(number), (*summaries.get().add(number)).start);
-                    let (from, to) = (input.get().add(at), output.get().add(at));
-                    self.scan_blocks(from_raw_parts(from, len), from_raw_parts_mut(to, len), start);
-                }
+            env.parallel.run(outer * threads, &|task, _| {
+                // Each thread goes on to the part whose totals it found, which is in its cache.
+                let (row, number) = (task / threads, (task + threads - 1) % threads + 1);
+                scan(row, number, (*summary(row, own(number).start)).start);
             });
         }
     }
@@ -196,8 +219,9 @@ impl<M: Monoid> Kernel for Rows<M> {
         let ([input, output], len) = ([0, 1].map(|i| Shared::<M::Value>::new(buffers[i])), self.spec.len);
         // SAFETY: the caller's promise, and tasks have separate rows.
         unsafe {
-            if self.is_shared() {
-                return self.scan_shared(&input, &output, env);
+            let threads = useful_threads(env.parallel, cost_ns(&self.spec)).div_ceil(self.spec.outer);
+            if self.is_shared() && threads > 1 {
+                return self.scan_shared(&input, &output, threads.min(len / BLOCK - 1), env);
             }
             for_ranges(env.parallel, self.spec.outer, cost_ns(&self.spec), &|rows, _| {
                 // Hidden, so that a row's first element is flushed as the others are.
@@ -211,7 +235,7 @@ impl<M: Monoid> Kernel for Rows<M> {
                         }
                         ..VECTORISED => scan_short::<M>(from.iter().zip(to), identity),
                         VECTORISED..CHUNK => _ = self.scan_chunk(from, to, Carry::EMPTY),
-                        _ => self.scan_blocks(from, to, Carry::EMPTY),
+                        _ => _ = self.scan_blocks(from, to, Carry::EMPTY),
                     }
                 }
             });
