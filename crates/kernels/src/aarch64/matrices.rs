@@ -3,7 +3,7 @@
 //! A pair of rows keeps the first two columns of each vector in its first row's register, and the others in its second's.
 
 use super::tiles::{F32x4, I32x4};
-use crate::contract::tile::{Strip, Terms, TileFn, Tiles, Vector, table, tile};
+use crate::contract::tile::{Terms, Tiles, Vector, tiles};
 use crate::isa::methods;
 use std::arch::{aarch64::*, asm};
 use std::mem::transmute_copy;
@@ -66,22 +66,7 @@ macro_rules! matrices {
             }
         }
 
-        impl $name {
-            pub const TILES: Tiles =
-                Tiles { lanes: 4, word: 8, sum: 4, kernels: table!([1: 2 4 6, 2: 2 4 6, 3: 2 4 6, 4: 2 4 6]) };
-
-            #[target_feature(enable = $features)]
-            unsafe fn kernel<const ROWS: usize, const VECTORS: usize>(
-                strip: &Strip,
-                b: *const u8,
-                b_step: isize,
-                column: usize,
-                lanes: usize,
-            ) {
-                // SAFETY: the caller's promise.
-                unsafe { tile::<Self, ROWS, VECTORS>(strip, b, b_step, column, (lanes < 4).then_some(lanes)) }
-            }
-        }
+        tiles!($name, $features, false, 4 of 8 => 4, [1: 2 4 6, 2: 2 4 6, 3: 2 4 6, 4: 2 4 6]);
     )+};
 }
 

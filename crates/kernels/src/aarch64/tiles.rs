@@ -6,7 +6,7 @@
 use super::matrices;
 use super::steps::{ByLane, by_registers};
 use crate::contract::arithmetic::Narrow;
-use crate::contract::tile::{Products, Strip, TileFn, Tiles, Vector, one_by_one, steps, table, tile};
+use crate::contract::tile::{Products, Tiles, Vector, one_by_one, steps, tiles};
 use crate::{GemmTypes, Isa};
 use phlox_shape::ElementType::{self, *};
 use std::arch::{aarch64::*, asm, is_aarch64_feature_detected};
@@ -131,21 +131,7 @@ macro_rules! vectors {
             }
         }
 
-        impl $name {
-            const TILES: Tiles = Tiles { lanes: $lanes, word: 16 / $lanes, sum: 16 / $lanes, kernels: table!($shapes) };
-
-            #[target_feature(enable = $features)]
-            unsafe fn kernel<const ROWS: usize, const VECTORS: usize>(
-                strip: &Strip,
-                b: *const u8,
-                b_step: isize,
-                column: usize,
-                lanes: usize,
-            ) {
-                // SAFETY: the caller's promise.
-                unsafe { tile::<Self, ROWS, VECTORS>(strip, b, b_step, column, (lanes < $lanes).then_some(lanes)) }
-            }
-        }
+        tiles!($name, $features, false, $lanes of 16 / $lanes => 16 / $lanes, $shapes);
     )+};
 }
 

@@ -194,13 +194,31 @@ macro_rules! steps {
 }
 pub(crate) use steps;
 
-/// The `kernels` of [`Tiles`], from `Self::kernel`: for each number of vectors, the numbers of rows.
-macro_rules! table {
-    ([$($vectors:literal: $($rows:literal)+),+]) => {
-        &[$(&[$(Self::kernel::<$rows, $vectors> as TileFn),+]),+]
+/// Defines a vector's `TILES`. The table has, for each number of vectors, the numbers of rows. With `$masks`, even a whole
+/// last vector is stored through a mask.
+macro_rules! tiles {
+    ($name:ident, $features:literal, $masks:expr, $lanes:literal of $word:expr => $sum:expr,
+        [$($vectors:literal: $($rows:literal)+),+]) => {
+        impl $name {
+            pub const TILES: Tiles =
+                Tiles { lanes: $lanes, word: $word, sum: $sum, kernels: &[$(&[$(Self::kernel::<$rows, $vectors>),+]),+] };
+
+            #[target_feature(enable = $features)]
+            unsafe fn kernel<const ROWS: usize, const VECTORS: usize>(
+                strip: &crate::contract::tile::Strip,
+                b: *const u8,
+                b_step: isize,
+                column: usize,
+                lanes: usize,
+            ) {
+                let last = ($masks || lanes < $lanes).then_some(lanes);
+                // SAFETY: the caller's promise.
+                unsafe { crate::contract::tile::tile::<Self, ROWS, VECTORS>(strip, b, b_step, column, last) }
+            }
+        }
     };
 }
-pub(crate) use table;
+pub(crate) use tiles;
 
 #[inline(always)]
 pub(crate) unsafe fn load<V: Vector, const VECTORS: usize>(from: *const u8) -> [V::Register; VECTORS] {

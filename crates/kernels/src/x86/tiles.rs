@@ -2,11 +2,12 @@
 
 use super::first_units;
 use crate::contract::arithmetic::Narrow;
-use crate::contract::tile::{Products, Strip, TileFn, Tiles, Vector, one_by_one, steps, table, tile};
+use crate::contract::tile::{Products, Tiles, Vector, one_by_one, steps, tiles};
+use crate::isa::methods;
 use crate::{GemmTypes, Isa};
 use phlox_shape::ElementType;
 use std::arch::x86_64::*;
-use std::mem::transmute;
+use std::mem::{transmute, transmute_copy};
 
 /// The kernels for a type of 32 bits or more, if `isa` has better than the portable ones.
 pub(crate) fn of(ty: ElementType, isa: Isa) -> Option<Tiles> {
@@ -86,30 +87,15 @@ macro_rules! vectors {
         impl Vector for $name {
             type Register = $register;
 
-            #[inline(always)]
-            unsafe fn zero() -> $register {
-                // SAFETY: any bits are a register.
-                unsafe { std::mem::zeroed() }
-            }
-
             steps!(one_by_one::<Self, ROWS, VECTORS>);
 
-            #[inline(always)]
-            unsafe fn add(a: $register, b: $register) -> $register {
-                // SAFETY: the CPU has the instruction.
-                unsafe { $add(a, b) }
-            }
-
-            #[inline(always)]
-            unsafe fn load_first(from: *const u8, lanes: usize) -> $register {
-                // SAFETY: the pointer is valid for this many lanes.
-                unsafe { std::mem::transmute_copy(&<$bits>::load(from, lanes * size_of::<$word>() / 4)) }
-            }
-
-            #[inline(always)]
-            unsafe fn store_first(to: *mut u8, lanes: usize, value: $register) {
-                // SAFETY: the pointer is valid for this many lanes.
-                unsafe { std::mem::transmute_copy::<_, $bits>(&value).store(to, lanes * size_of::<$word>() / 4) }
+            methods! {
+                zero() -> $register = std::mem::zeroed();
+                add(a: $register, b: $register) -> $register = $add(a, b);
+                load_first(from: *const u8, lanes: usize) -> $register =
+                    transmute_copy(&<$bits>::load(from, lanes * size_of::<$word>() / 4));
+                store_first(to: *mut u8, lanes: usize, value: $register) =
+                    transmute_copy::<_, $bits>(&value).store(to, lanes * size_of::<$word>() / 4);
             }
 
             #[inline(always)]
@@ -120,37 +106,15 @@ macro_rules! vectors {
         }
 
         impl Products for $name {
-            #[inline(always)]
-            unsafe fn splat(word: *const u8) -> $register {
-                // SAFETY: the pointer is valid, and any bits are a register.
-                unsafe { transmute::<[$word; $lanes], $register>([word.cast::<$word>().read_unaligned(); $lanes]) }
-            }
-
-            #[inline(always)]
-            unsafe fn multiply_add($a: $register, $b: $register, $sum: $register) -> $register {
-                // SAFETY: the CPU has the instructions.
-                unsafe { $product }
+            methods! {
+                splat(word: *const u8) -> $register =
+                    transmute::<[$word; $lanes], $register>([word.cast::<$word>().read_unaligned(); $lanes]);
+                multiply_add($a: $register, $b: $register, $sum: $register) -> $register = $product;
             }
         }
 
-        impl $name {
-            const TILES: Tiles =
-                Tiles { lanes: $lanes, word: size_of::<$word>(), sum: size_of::<$word>(), kernels: table!($shapes) };
-
-            #[target_feature(enable = $features)]
-            unsafe fn kernel<const ROWS: usize, const VECTORS: usize>(
-                strip: &Strip,
-                b: *const u8,
-                b_step: isize,
-                column: usize,
-                lanes: usize,
-            ) {
-                // AVX-512's masks cost nothing, but AVX2's are slow.
-                let masked = size_of::<$bits>() == 64 || lanes < $lanes;
-                // SAFETY: the caller's promise.
-                unsafe { tile::<Self, ROWS, VECTORS>(strip, b, b_step, column, masked.then_some(lanes)) }
-            }
-        }
+        // AVX-512's masks cost nothing, but AVX2's are slow.
+        tiles!($name, $features, size_of::<$bits>() == 64, $lanes of size_of::<$word>() => size_of::<$word>(), $shapes);
     )+};
 }
 
