@@ -6,6 +6,7 @@
 //! picks the axis and the length. [`body`] cuts the module, and [`splice`] puts one step in its place.
 
 mod body;
+mod bounds;
 mod check;
 mod cost;
 mod graph;
