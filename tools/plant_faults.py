@@ -4,6 +4,7 @@ the usual seeds to catch it.
 Usage: plant_faults.py [CARGO FLAGS]. The copy and its build stay in target/planted.
 """
 
+import os
 import pathlib
 import re
 import subprocess
@@ -42,9 +43,9 @@ FAULTS = [
     ),
     Fault(
         "fusion: a result overwrites an operand that is read at other places",
-        "crates/codegen/src/fuse/storage.rs",
-        "number == writer && access.path == 0",
-        "number == writer",
+        "crates/codegen/src/fuse/step.rs",
+        "id != old || access.path == 0",
+        "id != old || access.path != 1",
     ),
     Fault(
         "nests: a window's halo is off by one",
@@ -63,6 +64,36 @@ FAULTS = [
         "crates/codegen/src/nest/body.rs",
         "instruction.operands[1] = self.push_identity(computation);",
         "",
+    ),
+    Fault(
+        "nests: a part with several rows is not copied",
+        "crates/codegen/src/nest/mod.rs",
+        "any(|&size| size > 1) || is_result",
+        "any(|&size| size > 2) || is_result",
+    ),
+    Fault(
+        "nests: tiles that meet different padding share a body",
+        "crates/codegen/src/nest/plan.rs",
+        "if region.has_halos() { 1 } else",
+        "if region.has_halos() && tiles < 3 { 1 } else",
+    ),
+    Fault(
+        "layouts: a window keeps its old order",
+        "crates/passes/src/channels.rs",
+        "renumber([&mut image.batch, &mut image.feature].into_iter().chain(&mut image.spatial), order);",
+        "renumber([&mut image.batch, &mut image.feature], order);",
+    ),
+    Fault(
+        "edges: the loop after a cut starts again from the first vector",
+        "crates/codegen/src/emit/walk.rs",
+        "(vector + vectors.start as i64)",
+        "vector",
+    ),
+    Fault(
+        "blocks: the rows of a turned block are exchanged",
+        "crates/codegen/src/emit/blocks.rs",
+        "row % 2 * height / 2",
+        "(row + 1) % 2 * height / 2",
     ),
     Fault(
         "buffer assignment: a step's result may share memory with its operand",
@@ -94,7 +125,8 @@ FAULTS = [
 def first_failure(flags: list[str]) -> str | None:
     """The first line that reports a failing seed, with the size that its module shrank to."""
     build = ["cargo", "test", "--release", "-p", "phlox-compiler", "--test", "compiled", "--no-run", *flags]
-    built = subprocess.run(build, cwd=COPY, capture_output=True, text=True, check=False)
+    incremental = {**os.environ, "CARGO_INCREMENTAL": "1"}
+    built = subprocess.run(build, cwd=COPY, env=incremental, capture_output=True, text=True, check=False)
     program = re.search(r"Executable .*\((.*)\)", built.stderr)
     if built.returncode != 0 or program is None:
         sys.exit(built.stderr)

@@ -21,7 +21,7 @@ pub(crate) struct Graph {
 /// A step's time if it has this many threads to itself.
 fn shared_ns(step: &Step, threads: usize) -> f64 {
     let most = match &step.task {
-        Task::Pipeline(pipeline) => pipeline.rows.div_ceil(pipeline.grain.max(1)),
+        Task::Kernel(kernel) => kernel.extent.div_ceil(kernel.grain.max(1)),
         Task::Compiled { .. } | Task::Host(_) => 1,
         _ => usize::MAX,
     };

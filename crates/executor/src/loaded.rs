@@ -5,7 +5,7 @@ use crate::graph::Graph;
 use crate::loader::{Code, Constant};
 use crate::nest::{Nest, Span};
 use crate::pace::{DOUBTFUL_NS, Pace};
-use crate::program::{self, Buffer, BufferId, Host, HostOp, KernelId, Pipeline, Program, Work};
+use crate::program::{self, Buffer, BufferId, Host, HostOp, Kernel, KernelId, Program, Work};
 use phlox_kernels::{Call, FloatMode, Isa, Plan};
 use phlox_shape::{Error, ErrorKind, Result};
 use std::ops::Range;
@@ -109,7 +109,7 @@ pub(crate) struct Step {
 
 /// [`Work`], with everything looked up.
 pub(crate) enum Task {
-    Pipeline(Pipeline),
+    Kernel(Kernel),
     Library(Box<(program::Library, Plan)>),
     Copy { from: BufferId, to: BufferId },
     While { condition: Block, predicate: BufferId, body: Block, swaps: Vec<(BufferId, BufferId)> },
@@ -132,8 +132,7 @@ struct Preparation<'a> {
 
 fn kind(work: &Work) -> &'static str {
     match work {
-        Work::Pipeline(pipeline) if pipeline.stages.len() > 1 => "pipeline",
-        Work::Pipeline(_) => "kernel",
+        Work::Kernel(_) => "kernel",
         Work::Library(library) => match library.call {
             Call::Gemm(_) | Call::RaggedDot(_) => "gemm",
             Call::Conv(_) => "convolution",
@@ -157,7 +156,7 @@ fn shared_scratch(steps: &[Step], threads: usize) -> usize {
         Task::Conditional { branches, .. } => branches.iter().map(within).max().unwrap_or(0),
         Task::Compiled { callouts, .. } => shared_scratch(callouts, threads),
         Task::Nest(nest) => nest.spans.iter().map(|span| within(&span.block)).max().unwrap_or(0),
-        Task::Pipeline(..) | Task::Copy { .. } | Task::Host(_) => 0,
+        Task::Kernel(_) | Task::Copy { .. } | Task::Host(_) => 0,
     });
     each.max().unwrap_or(0)
 }
@@ -189,20 +188,16 @@ impl<'a> Preparation<'a> {
         self.steps += 1;
         let within = self.within.replace(number);
         let task = match &step.work {
-            Work::Pipeline(pipeline) => {
-                self.thread_scratch = self.thread_scratch.max(pipeline.scratch_bytes);
-                Task::Pipeline(pipeline.clone())
-            }
+            Work::Kernel(kernel) => Task::Kernel(kernel.clone()),
             Work::Library(library) => {
-                let plan = Plan::new(&library.call, self.program.isa)?;
+                let plan = Plan::new(&library.call, self.program.machine)?;
                 if plan.shared_scratch() > library.scratch.map_or(0, |id| self.buffers[id as usize].bytes) {
                     return Err(Error::new(
                         ErrorKind::FailedPrecondition,
                         "the program was compiled for another kind of CPU",
                     ));
                 }
-                let windows = library.epilogue.as_ref().map_or(0, |epilogue| epilogue.0.scratch_bytes);
-                self.thread_scratch = self.thread_scratch.max(plan.thread_scratch() + windows);
+                self.thread_scratch = self.thread_scratch.max(plan.thread_scratch());
                 Task::Library(Box::new(((**library).clone(), plan)))
             }
             &Work::Copy { from, to } => Task::Copy { from, to },
@@ -248,10 +243,10 @@ impl Loaded {
     ///
     /// A program holds machine code, so trust one that was deserialised as you would any other program.
     pub fn new(program: &Program) -> Result<Self> {
-        if program.isa > Isa::detect() {
+        if program.machine.isa > Isa::detect() {
             return Err(Error::new(
                 ErrorKind::FailedPrecondition,
-                format!("the program needs {:?}, which this CPU lacks", program.isa),
+                format!("the program needs {:?}, which this CPU lacks", program.machine.isa),
             ));
         }
         let _mode = FloatMode::enter(program.keep_denormals);

@@ -1,7 +1,7 @@
 //! A compiled program, as plain data. The compiler writes these types and the executor reads them; they
 //! are internal to Phlox, and may change in any release.
 
-use phlox_kernels::{Call, Isa};
+use phlox_kernels::{Call, Isa, Machine};
 use phlox_shape::{Shape, SharedBytes};
 use serde::{Deserialize, Serialize};
 
@@ -24,9 +24,9 @@ pub fn kernel_symbol(kernel: KernelId) -> String {
 /// Everything that is needed to run a module, and none of its names. Its serialised form is for this build alone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
-    /// The instructions that the objects use.
+    /// The instructions that the objects use, and the caches that library calls are planned for.
     #[doc(hidden)]
-    pub isa: Isa,
+    pub machine: Machine,
     /// Whether denormal numbers are kept rather than flushed to zero.
     #[doc(hidden)]
     pub keep_denormals: bool,
@@ -55,7 +55,7 @@ impl Default for Program {
     fn default() -> Self {
         let (objects, constants, buffers, entry) = Default::default();
         Self {
-            isa: Isa::Baseline,
+            machine: Machine::new(Isa::Baseline),
             keep_denormals: false,
             objects,
             kernels: 0,
@@ -117,7 +117,7 @@ pub struct Step {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Work {
     /// Generated code, which may be split over threads.
-    Pipeline(Pipeline),
+    Kernel(Kernel),
     /// A precompiled kernel.
     Library(Box<Library>),
     /// Copies a whole buffer.
@@ -217,45 +217,17 @@ pub struct Rows {
     pub place: usize,
 }
 
-/// Kernels that run one after another on each block of rows, while the block is in cache.
+/// A generated function, and the range that threads may share among them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Pipeline {
-    /// The number of rows, which are independent.
-    pub rows: usize,
-    /// Every range of rows starts at a multiple of this, and ends at one or at `rows`.
-    pub grain: usize,
-    /// The most rows that the stages may be given at once: a multiple of `grain`, or at least `rows`.
-    pub block: usize,
-    /// The kernels.
-    pub stages: Vec<Stage>,
-    /// The per-thread scratch that the windows are in, which must be 64-aligned.
-    pub scratch_bytes: usize,
-}
-
-/// One kernel of a pipeline. For the rows `a..b`, its range is `a * scale..b * scale`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Stage {
+pub struct Kernel {
     /// The function.
-    pub kernel: KernelId,
-    /// The length of a row in the function's range.
-    pub scale: usize,
-    /// The function's buffers.
-    pub args: Vec<Arg>,
-}
-
-/// One buffer of a stage.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Arg {
-    /// A whole array.
-    Buffer(BufferId),
-    /// An array of which only the current block exists. For a block that starts at row `a`, the kernel is
-    /// given the address `scratch + offset - a * row_bytes`.
-    Window {
-        /// Where the block is in the thread's scratch.
-        offset: usize,
-        /// The size of a row.
-        row_bytes: usize,
-    },
+    pub function: KernelId,
+    /// Its buffers.
+    pub buffers: Vec<BufferId>,
+    /// The end of its range. With none, it is not called.
+    pub extent: usize,
+    /// Every part of the range starts at a multiple of this, and ends at one or at `extent`.
+    pub grain: usize,
 }
 
 /// A call of a precompiled kernel.
@@ -269,8 +241,6 @@ pub struct Library {
     pub starts: Vec<Start<BufferId>>,
     /// Its shared scratch, if it needs any.
     pub scratch: Option<BufferId>,
-    /// Runs on finished parts of the output, each row being this many of the output's elements.
-    pub epilogue: Option<(Pipeline, usize)>,
     /// A sort's comparator. It takes `buffers`, and two flat element numbers as its range, and gives 1 for less.
     pub comparator: Option<KernelId>,
 }

@@ -4,13 +4,13 @@ use crate::loaded::{Block, Loaded, Sharing, Step, Task};
 use crate::nest::Tiles;
 use crate::pace::DOUBTFUL_NS;
 use crate::pool::{self, Driven};
-use crate::program::{Arg, Buffer, BufferId, HostOp, KernelId, Library, Location, Pipeline};
+use crate::program::{Buffer, BufferId, HostOp, Kernel, KernelId, Library, Location};
 use crate::rehearsal::Rehearsal;
 use crate::schedule::WAKE_NS;
 use crate::scratch::with_scratch;
 use crate::{HostCall, Launch, Timing};
 use phlox_kernels::FloatMode;
-use phlox_kernels::{Env, Epilogue, Parallel, Plan};
+use phlox_kernels::{Env, Parallel, Plan};
 use phlox_shape::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 use std::any::Any;
@@ -255,7 +255,7 @@ impl Run<'_> {
 
     fn perform(&self, step: &Step) {
         match &step.task {
-            Task::Pipeline(pipeline) => self.split(step, pipeline),
+            Task::Kernel(kernel) => self.split(step, kernel),
             Task::Library(library) => self.library(step, &library.0, &library.1),
             &Task::Copy { from, to } => self.copy(step, from, to),
             Task::While { condition, predicate, body, swaps } => {
@@ -300,10 +300,13 @@ impl Run<'_> {
         if is_resting { pool.resting(perform) } else { perform() }.unwrap_or_else(|error| self.fail(error));
     }
 
-    fn split(&self, step: &Step, pipeline: &Pipeline) {
-        let (threads, alone) = (self.threads(), || self.rows(pipeline, 0, pipeline.rows));
-        if pipeline.rows <= pipeline.grain {
-            return alone();
+    fn split(&self, step: &Step, &Kernel { function, ref buffers, extent, grain }: &Kernel) {
+        let part = |start, end| _ = self.call(function, &self.addresses(buffers), (start, end), &[]);
+        let (threads, alone) = (self.threads(), || part(0, extent));
+        if extent <= grain {
+            return if extent > 0 {
+                alone()
+            };
         }
         let is_doubtful = DOUBTFUL_NS.contains(&step.cost_ns) && threads > 1 && self.wakes;
         let Some(cost_ns) = (if is_doubtful { step.pace.cost_ns() } else { Some(step.cost_ns) }) else {
@@ -314,33 +317,13 @@ impl Run<'_> {
         if pieces < 2 {
             return alone();
         }
-        let units = pipeline.rows.div_ceil(pipeline.grain);
+        let units = extent.div_ceil(grain);
         let pieces = pieces.min(units);
-        let edge = |piece: usize| {
-            pipeline.rows.min((piece as u128 * units as u128 / pieces as u128) as usize * pipeline.grain)
-        };
+        let edge =
+            |piece: usize| extent.min((piece as u128 * units as u128 / pieces as u128) as usize * grain);
         self.for_each(step, pieces, &|piece| {
             if !self.is_stopping() {
-                self.rows(pipeline, edge(piece), edge(piece + 1));
-            }
-        });
-    }
-
-    fn rows(&self, pipeline: &Pipeline, mut start: usize, limit: usize) {
-        with_scratch(pipeline.scratch_bytes, |scratch| {
-            while start < limit {
-                let end = limit.min(start + pipeline.block);
-                let address = |arg: &Arg| match *arg {
-                    Arg::Buffer(id) => self.address(id),
-                    Arg::Window { offset, row_bytes } => {
-                        scratch.wrapping_add(offset).wrapping_sub(start * row_bytes)
-                    }
-                };
-                for stage in &pipeline.stages {
-                    let buffers: Addresses = stage.args.iter().map(address).collect();
-                    self.call(stage.kernel, &buffers, (start * stage.scale, end * stage.scale), &[]);
-                }
-                start = end;
+                part(edge(piece), edge(piece + 1));
             }
         });
     }
@@ -351,13 +334,6 @@ impl Run<'_> {
             &threads,
             library.scratch.map_or(std::ptr::without_provenance_mut(64), |id| self.address(id)),
         );
-        let finish = |begin: usize, end: usize| {
-            library.epilogue.iter().for_each(|(pipeline, row)| self.rows(pipeline, begin / row, end / row))
-        };
-        env.epilogue = library
-            .epilogue
-            .as_ref()
-            .map(|(pipeline, row)| Epilogue { grain: pipeline.grain * row, run: &finish });
         let less = |i, j| {
             library
                 .comparator

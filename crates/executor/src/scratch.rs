@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 const KEPT_BYTES: usize = 16 << 20;
 
 thread_local! {
-    /// A stack, because an epilogue needs scratch while its library call holds some.
+    /// A stack, because a library call needs scratch while its tile holds some.
     static SPARE: RefCell<Vec<(usize, Scratch)>> = const { RefCell::new(Vec::new()) };
 }
 

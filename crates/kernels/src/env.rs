@@ -80,16 +80,6 @@ impl Parallel for Serial {
     }
 }
 
-/// Code to run over the finished output of a contraction or convolution. It may overwrite the elements
-/// that it is given.
-#[derive(Clone, Copy)]
-pub struct Epilogue<'a> {
-    /// Every range starts at a multiple of this, and ends at one or at the end of the output.
-    pub grain: usize,
-    /// Takes `begin` and `end` of a flat range of elements. The ranges cover the output exactly once.
-    pub run: &'a (dyn Fn(usize, usize) + Sync),
-}
-
 /// Whether the element with the first flat number in a sort's inputs goes before that with the second.
 pub type Comparator<'a> = &'a (dyn Fn(usize, usize) -> bool + Sync);
 
@@ -100,8 +90,6 @@ pub struct Env<'a> {
     pub parallel: &'a dyn Parallel,
     /// [`Plan::shared_scratch`](crate::Plan::shared_scratch) bytes, 64-aligned.
     pub shared_scratch: *mut u8,
-    /// Used by [`Gemm`](crate::Gemm) and [`Conv`](crate::Conv) alone.
-    pub epilogue: Option<Epilogue<'a>>,
     /// Needed by a [`Sort`](crate::Sort) without keys.
     pub comparator: Option<Comparator<'a>>,
     /// Spares a contraction the packing of its weights.
@@ -111,6 +99,6 @@ pub struct Env<'a> {
 impl<'a> Env<'a> {
     /// An environment with no generated code.
     pub fn new(parallel: &'a dyn Parallel, shared_scratch: *mut u8) -> Self {
-        Self { parallel, shared_scratch, epilogue: None, comparator: None, keeper: None }
+        Self { parallel, shared_scratch, comparator: None, keeper: None }
     }
 }

@@ -1,15 +1,15 @@
 //! Precompiled kernels that Phlox programs call: contractions, convolutions, sorts, scans, transforms
 //! and dense linear algebra. This crate is internal to Phlox, and its interface may change in any release.
 //!
-//! A [`Call`] is plain data that describes one operation. A [`Plan`] prepares it for an instruction set,
+//! A [`Call`] is plain data that describes one operation. A [`Plan`] prepares it for a machine,
 //! and runs it without allocating. Results are the same bits on any number of threads.
 //!
 //! ```
-//! use phlox_kernels::{Call, Env, Isa, Plan, Scan, ScanOp, Scratch, Serial};
+//! use phlox_kernels::{Call, Env, Machine, Plan, Scan, ScanOp, Scratch, Serial};
 //! use phlox_shape::ElementType;
 //!
 //! let scan = Scan { ty: ElementType::F32, op: ScanOp::Add, outer: 1, len: 3, inner: 1, reverse: false };
-//! let plan = Plan::new(&Call::Scan(scan), Isa::detect())?;
+//! let plan = Plan::new(&Call::Scan(scan), Machine::detect())?;
 //! let (serial, shared) = (Serial::new(plan.thread_scratch()), Scratch::new(plan.shared_scratch()));
 //! let (mut input, mut output) = ([1f32, 2.0, 3.0], [0f32; 3]);
 //! let buffers = [input.as_mut_ptr().cast(), output.as_mut_ptr().cast()];
@@ -45,7 +45,7 @@ mod arch;
 pub use angles::{Angle, sines};
 pub use call::*;
 pub use contract::peak::peak_rate;
-pub use env::{Comparator, Env, Epilogue, Keeper, Packing, Parallel, Scratch, Serial};
+pub use env::{Comparator, Env, Keeper, Packing, Parallel, Scratch, Serial};
 pub use float_mode::FloatMode;
 pub use isa::{Isa, has_fma, trip_by_trip, vectorised};
 pub use machine::Machine;

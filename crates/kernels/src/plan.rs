@@ -1,7 +1,11 @@
-//! A call prepared for one instruction set.
+//! A call prepared for one machine.
 
-use crate::{Call, Env, Isa};
+use crate::{Call, Env, Isa, Machine};
 use phlox_shape::Result;
+
+/// The caches that blocks are sized for. Below these, a long sum would be added in too many blocks to keep its digits.
+const LEAST_L2: usize = 256 << 10;
+const MOST_L2: usize = 2 << 20;
 
 /// What a prepared call needs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,14 +46,15 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Prepares `call` for `isa`, or for the CPU's own level if that is lower. If this thread flushes
+    /// Prepares `call` for `machine`, with the CPU's own instruction set if that is lower. If this thread flushes
     /// denormals, the plan may use instructions that always do.
-    pub fn new(call: &Call, isa: Isa) -> Result<Self> {
-        let isa = isa.min(Isa::detect());
+    pub fn new(call: &Call, machine: Machine) -> Result<Self> {
+        let (isa, l2) = (machine.isa.min(Isa::detect()), machine.l2.clamp(LEAST_L2, MOST_L2));
+        let machine = Machine { isa, l2, ..machine };
         let kernel = match call {
-            Call::Gemm(spec) => crate::contract::plan_gemm(spec, isa),
-            Call::RaggedDot(spec) => crate::contract::ragged::plan(spec, isa),
-            Call::Conv(spec) => crate::contract::plan_conv(spec, isa),
+            Call::Gemm(spec) => crate::contract::plan_gemm(spec, machine),
+            Call::RaggedDot(spec) => crate::contract::ragged::plan(spec, machine),
+            Call::Conv(spec) => crate::contract::plan_conv(spec, machine),
             Call::Transpose(spec) => crate::transpose::plan(spec, isa),
             Call::Sort(spec) => crate::sort::plan(spec, isa),
             Call::TopK(spec) => crate::sort::top_k::plan(spec, isa),

@@ -5,7 +5,7 @@ use super::batch::cast;
 use super::field::Field;
 use super::signature::{Matrices, expect, letter, updated};
 use crate::{Call, Parallel, Site, lock};
-use phlox_kernels::{self as kernels, Cholesky, Env, Isa, Plan, Scratch, TriangularSolve};
+use phlox_kernels::{self as kernels, Cholesky, Env, Machine, Plan, Scratch, TriangularSolve};
 use phlox_shape::ElementType::S32;
 use phlox_shape::{Result, Shape};
 use std::sync::{Arc, Mutex};
@@ -36,7 +36,7 @@ impl kernels::Parallel for Tasks<'_> {
 
 impl Kernel {
     fn new(call: &kernels::Call) -> Result<Self> {
-        Ok(Self { plan: Plan::new(call, Isa::detect())?, idle: Mutex::default() })
+        Ok(Self { plan: Plan::new(call, Machine::detect())?, idle: Mutex::default() })
     }
 
     /// # Safety

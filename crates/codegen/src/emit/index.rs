@@ -116,6 +116,12 @@ pub(super) struct Indices<'b> {
     interned: FxHashMap<Atom, u32>,
     /// How many divisions were left to be done in each lane at run time.
     pub lane_divisions: usize,
+    /// How many were left at all.
+    pub divisions: usize,
+    /// Whether a range was left to be tested at run time.
+    pub has_tests: bool,
+    /// Where such a test of lanes changes its answer: the number of values that a scalar takes, and the first after that.
+    pub edges: Vec<(usize, usize)>,
 }
 
 pub(crate) fn gcd(a: usize, b: usize) -> usize {
@@ -124,7 +130,8 @@ pub(crate) fn gcd(a: usize, b: usize) -> usize {
 
 impl<'b> Indices<'b> {
     pub fn new(b: &'b Builder) -> Self {
-        Self { b, atoms: Vec::new(), interned: FxHashMap::default(), lane_divisions: 0 }
+        let (atoms, interned, edges) = Default::default();
+        Self { b, atoms, interned, lane_divisions: 0, divisions: 0, has_tests: false, edges }
     }
 
     fn intern(&mut self, atom: Atom, value: Option<Val<'b>>) -> Index {
@@ -167,6 +174,13 @@ impl<'b> Indices<'b> {
     /// `count` consecutive positions from `base`.
     pub fn run(&mut self, base: Index, count: usize) -> Index {
         if count == 1 { base } else { base + self.intern(Atom::Lane(count), None) }
+    }
+
+    /// The same as `height` runs of `width` positions, which start `step` apart.
+    pub fn block(&mut self, base: Index, (height, width): (usize, usize), step: usize) -> Index {
+        let lanes = self.run(Index::default(), height * width);
+        let (row, column) = self.divide(&lanes, width as i64);
+        base + row * step as i64 + column
     }
 
     /// What the first lane of a [`Self::run`] holds.
@@ -244,7 +258,22 @@ impl<'b> Indices<'b> {
                     lanes.iter().map(|lane| i64::from((0..size as i64).contains(lane))).collect();
                 self.b.lanes(Kind::Bool, &holds)
             }
-            None => self.value(&x).below((size as i64).min(self.range(&x).1.saturating_add(1))),
+            None => {
+                self.note_edges(&x, size as i64);
+                self.value(&x).below((size as i64).min(self.range(&x).1.saturating_add(1)))
+            }
+        }
+    }
+
+    fn note_edges(&mut self, x: &Index, size: i64) {
+        self.has_tests = true;
+        let scalars = self.first_lane(x);
+        let (&[(atom, times)], true) = (&scalars.terms[..], self.count(x) > 1) else { return };
+        let (low, high) = self.range(&(x.clone() + Index::atom(atom) * -times));
+        let values = self.facts(atom).high.saturating_add(1);
+        for gap in [0, size].into_iter().flat_map(|edge| [low, high].map(|end| edge.saturating_sub(end))) {
+            let first = if times > 0 { (gap - 1).div_euclid(times) } else { (-gap).div_euclid(-times) } + 1;
+            self.edges.extend((0 < first && first < values).then_some((values as usize, first as usize)));
         }
     }
 
@@ -287,8 +316,9 @@ impl<'b> Indices<'b> {
             let (quotient, remainder) = self.divide(&bare, by);
             return (self.assume(quotient, (high / by + 1) as usize), remainder);
         }
-        if self.count(&x) > 1 && self.pattern(&x).is_none() {
-            self.lane_divisions += 1;
+        if self.pattern(&x).is_none() {
+            self.divisions += 1;
+            self.lane_divisions += usize::from(self.count(&x) > 1);
         }
         // Each digit of a number has one spelling, so that `recombine` can find its neighbours.
         match x.as_atom().map(|atom| self.facts(atom).atom.clone()) {

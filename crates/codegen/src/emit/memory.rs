@@ -2,11 +2,12 @@
 
 use super::{
     Emitter,
+    blocks::{join, turn},
     index::{Index, Parts},
 };
 use crate::element::{Element, stored_kind};
 use crate::kir::{Access, Kind, Val};
-use phlox_shape::ArrayShape;
+use phlox_shape::{ArrayShape, ElementType};
 
 /// Lanes that lie within this many times their own number are loaded together and shuffled.
 const SPARSEST_SPAN: usize = 4;
@@ -15,6 +16,27 @@ const LONGEST_SPAN: usize = 256;
 fn is_consecutive(parts: &Parts) -> bool {
     parts.varying.is_none()
         && parts.pattern.iter().zip(parts.pattern[0]..).all(|(&lane, expected)| lane == expected)
+}
+
+/// The first of the lanes' positions, and how many there are from it to the last.
+fn span(pattern: &[i64]) -> (i64, usize) {
+    let (first, last) =
+        pattern.iter().fold((i64::MAX, i64::MIN), |(low, high), &x| (low.min(x), high.max(x)));
+    (first, (last - first) as usize + 1)
+}
+
+fn is_compact(pattern: &[i64]) -> bool {
+    span(pattern).1 <= LONGEST_SPAN.min(SPARSEST_SPAN * pattern.len().max(4))
+}
+
+/// An array of `size` scalars that is being read.
+struct Source<'l, 'b> {
+    base: Val<'b>,
+    size: usize,
+    /// Whether every lane is within it, and a kind that holds their positions.
+    safe: bool,
+    kind: Kind,
+    load: &'l dyn Fn(Access) -> Val<'b>,
 }
 
 impl<'b> Emitter<'_, 'b> {
@@ -53,23 +75,48 @@ impl<'b> Emitter<'_, 'b> {
         load: &dyn Fn(Access) -> Val<'b>,
     ) -> Val<'b> {
         let (parts, safe) = (self.indices.parts(at), self.indices.is_within(at, size));
-        let (first, last) =
-            parts.pattern.iter().fold((i64::MAX, i64::MIN), |(low, high), &x| (low.min(x), high.max(x)));
-        let (count, span) = (parts.pattern.len(), (last - first) as usize + 1);
-        if parts.varying.is_some() || span > LONGEST_SPAN.min(SPARSEST_SPAN * count.max(4)) {
-            let mask = (!safe).then(|| {
-                self.indices.value(at).to(Kind::I64).below(size as i64).splat(count.next_power_of_two()).id
-            });
-            return load(Access { mask, ..self.scattered(base, &parts) });
+        let (low, high) = self.indices.range(at);
+        let narrow = low.saturating_abs().max(high).max(size as i64) < i64::from(i32::MAX / 2);
+        let source = Source { base, size, safe, kind: if narrow { Kind::I32 } else { Kind::I64 }, load };
+        let Some((height, width)) = self.block_of(&parts) else { return self.load_lanes(&source, &parts) };
+        let pattern = &parts.pattern;
+        let is_turned = (width..pattern.len()).all(|lane| pattern[lane] == pattern[lane - width] + 1);
+        let mut some = |pattern: Vec<i64>| {
+            let count = pattern.len();
+            self.load_lanes(&source, &Parts { pattern, ..parts }).splat(count)
+        };
+        if is_turned && !is_compact(&pattern[..width]) {
+            let columns = pattern[..width].iter().map(|&top| some((top..top + height as i64).collect()));
+            return join(&turn(&Vec::from_iter(columns)));
         }
+        join(&Vec::from_iter(pattern.chunks(width).map(|row| some(row.to_vec()))))
+    }
+
+    /// The block that these lanes are, if each one's place in it is known.
+    fn block_of(&self, parts: &Parts) -> Option<(usize, usize)> {
+        self.block.filter(|(height, width)| parts.varying.is_none() && parts.pattern.len() == height * width)
+    }
+
+    fn load_lanes(
+        &mut self,
+        &Source { base, size, safe, kind, load }: &Source<'_, 'b>,
+        parts: &Parts<'b>,
+    ) -> Val<'b> {
+        if parts.varying.is_some() || !is_compact(&parts.pattern) {
+            self.notes.has_strides |= parts.varying.is_none();
+            let mask = (!safe).then(|| {
+                let fixed = self.b.lanes(Kind::I64, &parts.pattern) + parts.uniform;
+                let at = parts.varying.map_or(fixed, |varying| fixed + varying.to(Kind::I64));
+                at.below(size as i64).splat(parts.pattern.len().next_power_of_two()).id
+            });
+            return load(Access { mask, ..self.scattered(base, parts) });
+        }
+        let (first, span) = span(&parts.pattern);
         let start = parts.uniform + first;
         if span == 1 {
             return load(Access::run(base, if safe { start } else { start.umin(size as i64 - 1) }, 1));
         }
         let mask = (!safe).then(|| {
-            let (low, high) = self.indices.range(at);
-            let narrow = low.saturating_abs().max(high).max(size as i64) < i64::from(i32::MAX / 2);
-            let kind = if narrow { Kind::I32 } else { Kind::I64 };
             (self.b.lanes(kind, &Vec::from_iter(0..span as i64)) + start.to(kind)).below(size as i64).id
         });
         let loaded = load(Access { mask, ..Access::run(base, start, span) });
@@ -87,10 +134,21 @@ impl<'b> Emitter<'_, 'b> {
     /// Writes elements at distinct positions, all within the array.
     pub fn store(&mut self, base: Val<'b>, shape: &ArrayShape, at: &Index, value: Element<'b>) {
         let parts = self.indices.parts(at);
+        let Some((_, width)) = self.block_of(&parts) else {
+            return self.store_lanes(base, shape.ty(), &parts, value);
+        };
+        for (row, pattern) in parts.pattern.chunks(width).enumerate() {
+            let value =
+                value.map(|x| if x.lanes() == 1 { x } else { x.shuffle(x, row * width..(row + 1) * width) });
+            self.store_lanes(base, shape.ty(), &Parts { pattern: pattern.to_vec(), ..parts }, value);
+        }
+    }
+
+    fn store_lanes(&self, base: Val<'b>, ty: ElementType, parts: &Parts<'b>, value: Element<'b>) {
         let (count, start) = (parts.pattern.len(), parts.uniform + parts.pattern[0]);
-        match (value.im, is_consecutive(&parts)) {
-            (None, true) => self.b.store(Access::run(base, start, count), value.to_stored(shape.ty())),
-            (None, false) => self.b.store(self.scattered(base, &parts), value.to_stored(shape.ty())),
+        match (value.im, is_consecutive(parts)) {
+            (None, true) => self.b.store(Access::run(base, start, count), value.to_stored(ty)),
+            (None, false) => self.b.store(self.scattered(base, parts), value.to_stored(ty)),
             (Some(im), true) if count > 1 => {
                 let lanes = count.next_power_of_two();
                 let pairs =
@@ -98,9 +156,11 @@ impl<'b> Emitter<'_, 'b> {
                 self.b.store(Access::run(base, start * 2, 2 * count), pairs);
             }
             (Some(_), _) => {
-                let real = shape.with_type(shape.ty().real());
                 for (offset, part) in (0..).zip(value.parts()) {
-                    self.store(base, &real, &(at.clone() * 2 + offset), part.into());
+                    let varying = parts.varying.map(|varying| varying.to(Kind::I64) * 2);
+                    let pattern = parts.pattern.iter().map(|lane| 2 * lane).collect();
+                    let parts = Parts { uniform: parts.uniform * 2 + offset, pattern, varying };
+                    self.store_lanes(base, ty.real(), &parts, part.into());
                 }
             }
         }

@@ -3,6 +3,7 @@
 //! Every op is a function from a position in its result to an element, and the positions hold a lane
 //! number. A [`Schedule`] says how the loops walk the positions; [`schedule`] picks one by trying several.
 
+mod blocks;
 mod index;
 mod memory;
 mod movement;
@@ -28,7 +29,7 @@ use phlox_kernels::Machine;
 use phlox_shape::{ArrayShape, ElementType, Error, Result};
 use prefetch::Prefetch;
 use rustc_hash::FxHashMap;
-use schedule::Schedule;
+use schedule::{Notes, Schedule};
 use smallvec::SmallVec;
 
 type Elements<'b> = SmallVec<[Element<'b>; 2]>;
@@ -45,8 +46,9 @@ struct Emitter<'a, 'b> {
     schedule: Schedule,
     indices: Indices<'b>,
     known: FxHashMap<(InstrId, Index), Elements<'b>>,
-    /// The row lengths at which a vector's lanes had to be divided at run time.
-    breaks: Vec<usize>,
+    /// The rows and columns that the lanes stand for, within a walk by blocks.
+    block: Option<(usize, usize)>,
+    notes: Notes,
     failure: Option<Error>,
 }
 
@@ -69,7 +71,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
             schedule,
             indices,
             known,
-            breaks: Vec::new(),
+            block: None,
+            notes: Notes::default(),
             failure: None,
         }
     }

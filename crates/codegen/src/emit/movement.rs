@@ -41,12 +41,11 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let Some((_, outermost)) = runs.pop() else { return Index::default() };
         let (mut rest, mut sum, mut row) = (at.clone(), Index::default(), 1);
         for (length, step) in runs {
-            let before = self.indices.lane_divisions;
+            let before = (self.indices.lane_divisions, self.indices.divisions);
             let (quotient, coordinate) = self.indices.divide(&rest, length);
             (rest, sum, row) = (quotient, sum + coordinate * step, row * length as usize);
-            if self.indices.lane_divisions > before {
-                self.breaks.push(row);
-            }
+            self.notes.breaks.extend((self.indices.lane_divisions > before.0).then_some(row));
+            self.notes.rows.extend((self.indices.divisions > before.1).then_some(row));
         }
         self.indices.recombine(sum + rest * outermost)
     }

@@ -103,7 +103,10 @@ impl<'a, 'b> Emitter<'a, 'b> {
                     e.b.prefetch(base, start + (distance * element_bytes + line) as i64);
                 }
             }
-            let at = e.indices.run(first, count);
+            let at = match e.block {
+                Some(block) => e.indices.block(first, block, e.schedule.tiling.row / block.0),
+                None => e.indices.run(first, count),
+            };
             let (to, values) = match stage.form {
                 Form::Update => {
                     let update = root.operands[1];

@@ -36,6 +36,19 @@ pub(super) struct Schedule {
     pub register: usize,
 }
 
+/// What emitting one schedule shows about better ones.
+#[derive(Clone, Default)]
+pub(super) struct Notes {
+    /// The row lengths at which a position had to be divided at run time, and those at which each lane had to.
+    pub rows: Vec<usize>,
+    pub breaks: Vec<usize>,
+    /// Whether a load's lanes lay far apart.
+    pub has_strides: bool,
+    /// Whether padding or a joint was looked for at run time, and the trips at which that starts or stops mattering.
+    has_tests: bool,
+    edges: Vec<usize>,
+}
+
 /// A stage's schedules.
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
@@ -54,14 +67,7 @@ const UNROLLED_VECTORS: usize = 8;
 const CROWDED: f64 = 2000.0;
 
 impl Plan {
-    /// If the stage's ranges are cut at multiples of some length, `multiple` gives it.
-    pub fn new(
-        module: &Module,
-        stage: &Stage,
-        machine: Machine,
-        placement: Placement,
-        multiple: Option<usize>,
-    ) -> Result<Self> {
+    pub fn new(module: &Module, stage: &Stage, machine: Machine, placement: Placement) -> Result<Self> {
         let widths = stage
             .body
             .iter()
@@ -79,7 +85,6 @@ impl Plan {
                 stage,
                 machine,
                 placement,
-                multiple,
                 memory_cycles: (bytes / 128 / nests.len()) as f64,
                 nest,
                 register: machine.vector_bytes() / width,
@@ -91,13 +96,8 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Ranges that are cut at multiples of this compute exactly their own positions.
+    /// The least range that is worth giving a thread.
     pub fn grain(&self) -> usize {
-        self.nests[0].1.tiling.row
-    }
-
-    /// The least range that is worth giving a thread, when it need not compute exactly its own positions.
-    pub fn loose_grain(&self) -> usize {
         let (size, Schedule { tiling, .. }) = self.nests[0];
         if tiling.splits_rows(size) { tiling.lanes } else { tiling.row }
     }
@@ -129,7 +129,6 @@ struct Search<'a> {
     stage: &'a Stage,
     machine: Machine,
     placement: Placement,
-    multiple: Option<usize>,
     memory_cycles: f64,
     nest: (usize, usize),
     register: usize,
@@ -141,7 +140,7 @@ struct Trial {
     cycles: f64,
     /// The cycles, and a charge for the time that the code takes to compile.
     price: f64,
-    breaks: Vec<usize>,
+    notes: Notes,
 }
 
 impl Trial {
@@ -152,19 +151,22 @@ impl Trial {
 }
 
 impl Search<'_> {
-    fn trial(&self, mut schedule: Schedule) -> Result<Trial> {
-        if let Some(row) = self.multiple.filter(|multiple| !multiple.is_multiple_of(schedule.tiling.row)) {
-            schedule.tiling = Tiling { row, lanes: schedule.tiling.lanes.min(row), unrolled: Unrolled::None };
-        }
+    fn trial(&self, schedule: Schedule) -> Result<Trial> {
         let (b, body) = (Builder::new(self.machine), &self.stage.body);
         let parameters = body.parameters().len();
         let buffers = Vec::from_iter((0..self.stage.buffers()).map(|number| b.buffer(number)));
         let mut emitter = Emitter::new(self.module, body, &b, &buffers[..parameters], schedule);
         emitter.nest(self.stage, self.nest, &buffers[parameters..], None);
-        let (mut breaks, failure) = (std::mem::take(&mut emitter.breaks), emitter.failure.take());
+        let (mut notes, failure) = (std::mem::take(&mut emitter.notes), emitter.failure.take());
+        let (size, edges) = (self.nest.1, emitter.indices.edges.iter());
+        notes.edges.extend(edges.filter(|edge| edge.0 == schedule.tiling.vectors(size)).map(|edge| edge.1));
+        notes.has_tests = emitter.indices.has_tests;
         drop(emitter);
-        breaks.sort_unstable();
-        breaks.dedup();
+        notes.rows.retain(|&row| row < size && size.is_multiple_of(row));
+        for list in [&mut notes.rows, &mut notes.breaks, &mut notes.edges] {
+            list.sort_unstable();
+            list.dedup();
+        }
         let function = b.finish();
         let cycles = function.cycles(self.machine);
         let charge = if self.placement == Placement::Inline { 0.05 } else { 1.0 };
@@ -172,7 +174,7 @@ impl Search<'_> {
         let weight = function.weight(self.machine);
         let price = (cycles + self.memory_cycles + charge * weight) * (weight + 100.0).powf(0.15 * charge);
         let price = price * (weight / CROWDED).max(1.0).powf(1.5);
-        failure.map_or(Ok(Trial { schedule, cycles, price, breaks }), Err)
+        failure.map_or(Ok(Trial { schedule, cycles, price, notes }), Err)
     }
 
     fn run(&self) -> Result<Trial> {
@@ -193,7 +195,14 @@ impl Search<'_> {
             let wide = size >= 16 * register && (chained || body.len() > 40);
             let best =
                 self.tile(size, &widths[..if wide { 3 } else { 1 }], &|tiling| Schedule { tiling, ..base })?;
-            return self.unroll(best);
+            let unrolled = self.unroll(best.clone())?;
+            let is_looped =
+                unrolled.schedule.tiling.unrolled == Unrolled::None && self.stage.form != Form::Scatter;
+            return if is_looped {
+                Ok(self.between_edges(best.clone())?.or(self.by_blocks(best)?))
+            } else {
+                Ok(unrolled)
+            };
         };
         let (length, (reorders, in_lanes)) =
             (reduce::length(body, reduction), reduce::freedom(self.module, body));
@@ -210,7 +219,7 @@ impl Search<'_> {
         };
         let across = |tiling, ways: usize| Schedule {
             tiling,
-            reduction: Tiling { row: innermost, lanes: ways.min(innermost), unrolled: Unrolled::None },
+            reduction: Tiling::rows(innermost, ways.min(innermost)),
             ..base
         };
         let mut best = self.tile(size, &[register], &|tiling| across(tiling, 1))?;
@@ -265,7 +274,7 @@ impl Search<'_> {
     fn tile(&self, size: usize, widths: &[usize], schedule: &dyn Fn(Tiling) -> Schedule) -> Result<Trial> {
         let mut best = self.trial(schedule(Tiling::flat(widths[0].min(size))))?;
         let rows: Vec<_> =
-            best.breaks.iter().copied().filter(|&row| row < size && size.is_multiple_of(row)).collect();
+            best.notes.breaks.iter().copied().filter(|&row| row < size && size.is_multiple_of(row)).collect();
         let mut candidates = Vec::from_iter(widths.iter().map(|&lanes| lanes.min(size)));
         // A vector that holds whole short rows has the same lane pattern on every trip.
         for &row in rows.iter().filter(|&&row| row <= 4 * self.register).take(2) {
@@ -273,8 +282,10 @@ impl Search<'_> {
             // So do a few full vectors that between them hold whole rows.
             let vectors = row / gcd(row, self.register);
             if (2..=UNROLLED_VECTORS).contains(&vectors) && size >= 8 * vectors * self.register {
-                let tiling =
-                    Tiling { row: vectors * self.register, lanes: self.register, unrolled: Unrolled::Rows };
+                let tiling = Tiling {
+                    unrolled: Unrolled::Rows,
+                    ..Tiling::rows(vectors * self.register, self.register)
+                };
                 best = best.or(self.trial(schedule(tiling))?);
             }
         }
@@ -284,13 +295,54 @@ impl Search<'_> {
             let longer =
                 rows.iter().copied().filter(|&row| row != lanes && 2 * row > lanes.min(self.register));
             for row in (number > 0).then_some(lanes).into_iter().chain(longer.take(3)) {
-                let trial = self.trial(schedule(Tiling { row, lanes, unrolled: Unrolled::None }))?;
-                let settled = !trial.breaks.iter().any(|row| rows.contains(row));
+                let trial = self.trial(schedule(Tiling::rows(row, lanes)))?;
+                let settled = !trial.notes.breaks.iter().any(|row| rows.contains(row));
                 best = best.or(trial);
                 if settled {
                     break;
                 }
             }
+        }
+        Ok(best)
+    }
+
+    /// Walks by rows, so that what is tested for a whole row leaves the loop, and gives the vectors at the edges loops of
+    /// their own, so that the others need no masks.
+    fn between_edges(&self, first: Trial) -> Result<Trial> {
+        let (Trial { schedule, notes, .. }, mut best) = (&first, first.clone());
+        let Tiling { row, lanes, .. } = schedule.tiling;
+        let longer =
+            notes.rows.iter().find(|&&row| row >= 2 * lanes).filter(|_| notes.has_tests && row == lanes);
+        let by_rows =
+            longer.map(|&row| self.trial(Schedule { tiling: Tiling::rows(row, lanes), ..*schedule }));
+        for trial in [first.clone()].into_iter().chain(by_rows.transpose()?) {
+            let tiling = trial.schedule.tiling;
+            let cuts = match trial.notes.edges[..] {
+                [] => None,
+                [only] => Some([only; 2]),
+                [first, second] => Some([first, second]),
+                ref edges => {
+                    let ends = [&[0], edges, &[tiling.vectors(self.nest.1)]].concat();
+                    ends.windows(2).map(|pair| [pair[0], pair[1]]).max_by_key(|[start, end]| end - start)
+                }
+            };
+            let cut =
+                cuts.map(|cuts| self.trial(Schedule { tiling: Tiling { cuts, ..tiling }, ..*schedule }));
+            best = cut.transpose()?.into_iter().fold(best.or(trial), Trial::or);
+        }
+        Ok(best)
+    }
+
+    /// Takes a few rows at once, if lanes lie far apart in an operand.
+    fn by_blocks(&self, first: Trial) -> Result<Trial> {
+        // A column of a block is 16 bytes.
+        let (lanes, size) = (self.register, self.nest.1);
+        let height = (16 * lanes / self.machine.vector_bytes()).min(4);
+        let rows = first.notes.rows.iter().filter(|&&row| row >= lanes && size >= height * row);
+        let mut best = first.clone();
+        for row in rows.take(if first.notes.has_strides { 3 } else { 0 }) {
+            let tiling = Tiling { height, ..Tiling::rows(height * row, lanes) };
+            best = best.or(self.trial(Schedule { tiling, ..first.schedule })?);
         }
         Ok(best)
     }

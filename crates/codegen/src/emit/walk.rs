@@ -2,6 +2,7 @@
 
 use super::{Emitter, index::Index};
 use crate::kir::Val;
+use std::ops::Range;
 
 /// Positions are cut into rows, and each row into vectors; the last of either may be short. Both cuts are
 /// static, so a short vector's lanes are known.
@@ -10,6 +11,10 @@ pub(super) struct Tiling {
     pub row: usize,
     pub lanes: usize,
     pub unrolled: Unrolled,
+    /// The loop over vectors is three loops, which meet at these trips. Each knows which side of an edge it is on.
+    pub cuts: [usize; 2],
+    /// The row is this many of the array's, and a vector takes its `lanes` from each of them.
+    pub height: usize,
 }
 
 /// Which trips are spelled out.
@@ -29,13 +34,32 @@ impl Default for Tiling {
 
 impl Tiling {
     pub fn flat(lanes: usize) -> Self {
-        Self { row: lanes, lanes, unrolled: Unrolled::None }
+        Self::rows(lanes, lanes)
+    }
+
+    pub fn rows(row: usize, lanes: usize) -> Self {
+        Self { row, lanes, unrolled: Unrolled::None, cuts: [0, 0], height: 1 }
+    }
+
+    /// The trips of the loop over vectors.
+    pub fn vectors(self, size: usize) -> usize {
+        (if self.row == self.lanes { size } else { self.row }) / self.lanes
+    }
+
+    /// The cuts of the loop over rows, which is the loop over vectors if a row is one.
+    fn row_cuts(self) -> [usize; 2] {
+        if self.row == self.lanes { self.cuts } else { [0, 0] }
     }
 
     /// Whether there are so few rows, and such long ones, that threads must be able to share one.
     pub fn splits_rows(self, size: usize) -> bool {
-        size / self.row < 64 && self.row >= 64 * self.lanes
+        self.height == 1 && size / self.row < 64 && self.row >= 64 * self.lanes
     }
+}
+
+fn segments(trips: usize, cuts: [usize; 2]) -> impl Iterator<Item = Range<usize>> {
+    let [first, second] = cuts.map(|cut| cut.min(trips));
+    [0..first, first..second, second..trips].into_iter().filter(|segment| !segment.is_empty())
 }
 
 pub(super) type State<'b> = Vec<Val<'b>>;
@@ -70,14 +94,17 @@ impl<'a, 'b> Emitter<'a, 'b> {
         (state, sums): (State<'b>, &[bool]),
         visit: Visit<'_, 'a, 'b>,
     ) -> State<'b> {
-        let state = self.sum_to(
-            (size / tiling.row, tiling.row.div_ceil(tiling.lanes)),
-            tiling.unrolled == Unrolled::All,
-            (state, sums),
-            &mut |e, row, state| {
-                e.walk_row(row * tiling.row as i64, tiling.row, tiling, (state, sums), visit)
-            },
-        );
+        let state = segments(size / tiling.row, tiling.row_cuts()).fold(state, |state, rows| {
+            self.sum_to(
+                (rows.len(), tiling.row.div_ceil(tiling.lanes)),
+                tiling.unrolled == Unrolled::All,
+                (state, sums),
+                &mut |e, row, state| {
+                    let start = (row + rows.start as i64) * tiling.row as i64;
+                    e.walk_row(start, tiling.row, tiling, (state, sums), visit)
+                },
+            )
+        });
         self.walk_row(
             Index::constant((size - size % tiling.row) as i64),
             size % tiling.row,
@@ -87,21 +114,28 @@ impl<'a, 'b> Emitter<'a, 'b> {
         )
     }
 
-    fn walk_row(
+    pub fn walk_row(
         &mut self,
         start: Index,
         length: usize,
         tiling: Tiling,
-        state: (State<'b>, &[bool]),
+        (state, sums): (State<'b>, &[bool]),
         visit: Visit<'_, 'a, 'b>,
     ) -> State<'b> {
+        if tiling.height > 1 {
+            return self.walk_band(start, length, tiling, state, visit);
+        }
         let (lanes, tail) = (tiling.lanes, length % tiling.lanes);
-        let state = self.sum_to(
-            (length / lanes, 1),
-            tiling.unrolled != Unrolled::None,
-            state,
-            &mut |e, vector, state| visit(e, start.clone() + vector * lanes as i64, lanes, state),
-        );
+        let state = segments(length / lanes, tiling.cuts).fold(state, |state, vectors| {
+            self.sum_to(
+                (vectors.len(), 1),
+                tiling.unrolled != Unrolled::None,
+                (state, sums),
+                &mut |e, vector, state| {
+                    visit(e, start.clone() + (vector + vectors.start as i64) * lanes as i64, lanes, state)
+                },
+            )
+        });
         if tail == 0 { state } else { visit(self, start + (length - tail) as i64, tail, state) }
     }
 
@@ -116,15 +150,20 @@ impl<'a, 'b> Emitter<'a, 'b> {
     ) {
         let (b, row) = (self.b, tiling.row as i64);
         if !(tiling.splits_rows(size) && size.is_multiple_of(tiling.row)) {
-            return self.pieces(size, tiling.row, (start, end), &mut |e, first, length| {
-                e.walk_row(first, length, tiling, Default::default(), visit);
-            });
+            return self.pieces(
+                size,
+                (tiling.row, tiling.row_cuts()),
+                (start, end),
+                &mut |e, first, length| {
+                    e.walk_row(first, length, tiling, Default::default(), visit);
+                },
+            );
         }
         let rows = size / tiling.row;
         b.repeat((start.udiv(row), (end + (row - 1)).udiv(row)), rows, |counter| {
             let base = self.indices.variable(counter, rows - 1, 1) * row;
             let [start, end] = [start, end].map(|edge| (edge - counter * row).max(0).min(row));
-            self.pieces(tiling.row, tiling.lanes, (start, end), &mut |e, first, length| {
+            self.pieces(tiling.row, (tiling.lanes, tiling.cuts), (start, end), &mut |e, first, length| {
                 visit(e, base.clone() + first, length, State::new());
             });
         });
@@ -133,24 +172,37 @@ impl<'a, 'b> Emitter<'a, 'b> {
     fn pieces(
         &mut self,
         size: usize,
-        piece: usize,
+        (piece, cuts): (usize, [usize; 2]),
         (start, end): (Val<'b>, Val<'b>),
         visit: &mut dyn FnMut(&mut Self, Index, usize),
     ) {
         let (b, whole, tail) = (self.b, size / piece, size % piece);
-        if whole > 0 {
-            b.repeat((start.udiv(piece as i64), end.udiv(piece as i64)), whole, |counter| {
-                let first = self.indices.variable(counter, whole - 1, 1) * piece as i64;
-                visit(self, first, piece);
+        // A piece's memory may exist only while it is in the range, so its loads must stay in here.
+        let only_if = |holds: Val<'b>, then: &mut dyn FnMut()| {
+            b.when(holds, || {
+                b.fence();
+                then();
+            });
+            b.fence();
+        };
+        let (from, to) = (start.udiv(piece as i64), end.udiv(piece as i64));
+        for segment in segments(whole, cuts) {
+            let (first, count) = (segment.start as i64, segment.len());
+            let within =
+                |edge: Val<'b>| if count == whole { edge } else { (edge - first).max(0).min(count as i64) };
+            if count == 1 && whole > 1 {
+                let at = Index::constant(first * piece as i64);
+                only_if(within(from).ne(within(to)), &mut || visit(self, at.clone(), piece));
+                continue;
+            }
+            b.repeat((within(from), within(to)), count, |counter| {
+                let at = (self.indices.variable(counter, count - 1, 1) + first) * piece as i64;
+                visit(self, at, piece);
             });
         }
         if tail > 0 {
-            b.when(end.eq(size as i64) & start.ne(end), || {
-                // The tail's memory may exist only while it is in the range, so its loads must stay in here.
-                b.fence();
-                visit(self, Index::constant((size - tail) as i64), tail);
-            });
-            b.fence();
+            let at = Index::constant((size - tail) as i64);
+            only_if(end.eq(size as i64) & start.ne(end), &mut || visit(self, at.clone(), tail));
         }
     }
 }

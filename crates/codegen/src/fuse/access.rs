@@ -1,8 +1,7 @@
 //! How an op reads its operands, and what it costs.
 
-use crate::emit::{self, gcd};
-use crate::{array, view::View};
-use phlox_hlo::{BinaryOp, Computation, InstrId, Instruction, Op, UnaryOp, WindowDim};
+use crate::{array, emit};
+use phlox_hlo::{BinaryOp, Computation, InstrId, Instruction, Op, UnaryOp};
 use std::hash::BuildHasher;
 
 /// One way in which a group evaluates an array.
@@ -14,15 +13,11 @@ pub(super) struct Access {
     pub evaluations: f64,
     /// How many times the code is spelled out.
     pub copies: usize,
-    /// Cut into this many equal rows, each row of the group's work needs only the same row of the array.
-    pub rows: usize,
-    /// Whether lanes whose results are discarded may look outside their row.
-    pub strays: bool,
 }
 
 impl Access {
     pub fn identity(elements: usize) -> Self {
-        Self { path: 0, evaluations: elements as f64, copies: 1, rows: elements, strays: false }
+        Self { path: 0, evaluations: elements as f64, copies: 1 }
     }
 
     /// How operand number `operand` is evaluated when `instruction` is evaluated in this way.
@@ -40,9 +35,6 @@ impl Access {
         {
             return self;
         }
-        let leading = |same: &dyn Fn(usize) -> bool| {
-            (0..source.rank()).take_while(|&dim| same(dim)).map(|dim| source.dims()[dim]).product()
-        };
         let hash = |what: &dyn Fn(&rustc_hash::FxBuildHasher) -> u64| {
             rustc_hash::FxBuildHasher.hash_one((
                 self.path,
@@ -51,49 +43,29 @@ impl Access {
                 result.dims(),
             )) | 1
         };
-        let (mut path, mut repeats, mut copies, mut strays) =
-            (hash(&|hasher| hasher.hash_one((op, operand))), 1, 1, self.strays);
-        let rows = match op {
-            _ if source.elements() == 1 => 1,
-            Op::Reduce { dims, .. } => {
-                // Reductions that differ only in their reducers walk alike.
-                path = hash(&|hasher| hasher.hash_one(dims));
-                repeats = source.elements() / result.elements();
-                copies = if emit::is_unrolled(computation, instruction) { repeats } else { 1 };
-                leading(&|dim| !dims.contains(&dim) || source.dims()[dim] == 1)
+        let path = match op {
+            // Reductions that differ only in their reducers walk alike.
+            Op::Reduce { dims, .. } => hash(&|hasher| hasher.hash_one(dims)),
+            _ => hash(&|hasher| hasher.hash_one((op, operand))),
+        };
+        let (repeats, copies) = match op {
+            Op::Reduce { .. } => {
+                let terms = source.elements() / result.elements();
+                (terms, if emit::is_unrolled(computation, instruction) { terms } else { 1 })
             }
             Op::ReduceWindow { window, .. } => {
-                repeats = window.iter().fold(1usize, |taps, w| taps.saturating_mul(w.size));
-                (copies, strays) = (repeats.min(9), true);
-                leading(&|dim| window[dim] == WindowDim::default())
-            }
-            Op::Pad(padding) => {
-                strays = true;
-                leading(&|dim| padding[dim] == Default::default())
-            }
-            Op::Concatenate { dim: joined } => {
-                strays = true;
-                leading(&|dim| dim < *joined)
+                let taps = window.iter().fold(1usize, |taps, w| taps.saturating_mul(w.size));
+                (taps, taps.min(9))
             }
             // Every load below a gather becomes one.
-            Op::Gather(_) if operand == 0 => {
-                repeats = 4;
-                1
-            }
-            _ => View::dense(source).then(op, result.dims()).map_or(1, |view| {
-                let axes = view.dims.iter().zip(&view.strides).filter(|(size, _)| **size > 1);
-                let splits = |rows: &mut usize, (&size, &stride): (&usize, &i64)| {
-                    *rows *= size;
-                    (stride.checked_mul(*rows as i64) == Some(source.elements() as i64)).then_some(*rows)
-                };
-                axes.scan(1, splits).last().unwrap_or(1)
-            }),
+            Op::Gather(_) if operand == 0 => (4, 1),
+            _ => (1, 1),
         };
         let copies = self.copies.saturating_mul(copies);
         // A scalar leaves every loop.
         let evaluations = if source.elements() == 1 { 1.0 } else { self.evaluations * repeats as f64 };
         let (path, copies) = if source.elements() == 1 { (1, 1) } else { (path, copies) };
-        Self { path, evaluations, copies, rows: gcd(self.rows, rows), strays }
+        Self { path, evaluations, copies }
     }
 }
 

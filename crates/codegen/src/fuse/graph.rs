@@ -38,10 +38,6 @@ impl Graph {
         node
     }
 
-    pub fn place(&self, node: usize) -> usize {
-        self.order[node]
-    }
-
     /// The nodes that have not been merged away, in order.
     pub fn sorted(&self) -> Vec<usize> {
         let mut nodes: Vec<_> = (0..self.parent.len()).filter(|&node| self.parent[node] == node).collect();

@@ -58,8 +58,6 @@ pub(super) struct Group {
     pub pinned: bool,
     /// Why its anchor is stored rather than computed where it is used.
     pub why_stored: &'static str,
-    /// Why it is not in one step with a group that reads it, if that was tried.
-    pub why_apart: Option<&'static str>,
 }
 
 fn is_looped(computation: &Computation, instruction: &Instruction) -> bool {
@@ -294,17 +292,9 @@ impl Sweep<'_> {
     fn add_access(&mut self, id: InstrId, group: usize, access: Access) {
         // A group's accesses arrive close together, and a repeat that is missed only overstates the cost.
         let accesses = &mut self.accesses[id.index()];
-        match accesses
-            .iter_mut()
-            .rev()
-            .take(4 * MAX_ACCESSES)
-            .find(|(other, known)| *other == group && known.path == access.path)
-        {
-            Some((_, known)) => {
-                known.rows = emit::gcd(known.rows, access.rows);
-                known.strays |= access.strays;
-            }
-            None => accesses.push((group, access)),
+        let mut recent = accesses.iter().rev().take(4 * MAX_ACCESSES);
+        if !recent.any(|(other, known)| *other == group && known.path == access.path) {
+            accesses.push((group, access));
         }
     }
 
@@ -334,8 +324,7 @@ impl Sweep<'_> {
             }
         }
         let whole = Access::identity(array(&instruction.shape).elements().max(1));
-        let anywhere =
-            |evaluations: usize| Access { path: 1, evaluations: evaluations as f64, rows: 1, ..whole };
+        let anywhere = |evaluations: usize| Access { path: 1, evaluations: evaluations as f64, ..whole };
         let elements = |id: InstrId| array(&computation[id].shape).elements();
         let reduction = is_looped(computation, instruction).then(|| match &instruction.op {
             Op::Reduce { dims, .. } => Reduction::Dims(
@@ -356,7 +345,6 @@ impl Sweep<'_> {
             reduction,
             kind,
             why_stored,
-            why_apart: None,
         };
         let mut stored = group.targets.clone();
         match &group.kind {

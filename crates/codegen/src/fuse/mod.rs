@@ -1,7 +1,7 @@
 //! Fusion: turns each run of ops into one step, and records what the step's kernels are.
 //!
-//! [`groups`] decides what is stored, [`merge`] joins the groups into steps, and [`step`] describes each
-//! step as a `fusion` for buffer assignment and as a [`Recipe`] for lowering.
+//! [`groups`] decides what is stored, [`merge`] joins the groups that can share a loop, and [`step`] describes each
+//! as a `fusion` for buffer assignment and as a [`Recipe`] for lowering.
 
 mod access;
 mod extract;
@@ -9,7 +9,6 @@ mod graph;
 mod groups;
 mod merge;
 mod step;
-mod storage;
 
 pub(crate) use access::{is_free, own_cost};
 
@@ -19,7 +18,7 @@ use crate::{Options, prepare};
 use phlox_executor::program::Start;
 use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Module, Op};
 use phlox_kernels::{Call, Machine};
-use phlox_shape::{ArrayShape, Error, Result, Shape};
+use phlox_shape::{Error, Result, Shape};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -41,16 +40,15 @@ pub struct Fused {
 pub(crate) enum Home {
     /// It is computed where it is used.
     Nowhere,
-    /// It passes from one kernel of a step to another.
-    Cache,
+    /// It is computed where it is used, but is too much work to do twice.
+    Once,
     Memory,
 }
 
-/// Why an array is in memory, and why its step stops there.
+/// Why an array is in memory.
 struct Decision {
     anchor: Instruction,
     stored: &'static str,
-    apart: Option<&'static str>,
 }
 
 /// One of a step's arrays.
@@ -58,25 +56,15 @@ struct Decision {
 pub(crate) enum Slot {
     Operand(usize),
     Result(usize),
-    /// An array that exists only a block at a time.
-    Window(usize),
 }
 
-/// How one step runs: a nest, a library call, stages, or a call and then stages on each finished block.
-#[derive(Debug, Default)]
-pub(crate) struct Recipe {
-    pub nest: Option<Nest>,
-    pub library: Option<LibraryUse>,
-    /// Each stage's place in [`Fused::stages`], and its parameters followed by its results.
-    pub stages: Vec<(usize, Vec<Slot>)>,
-    /// The independent rows that the stages share; 0 for a stage by itself.
-    pub rows: usize,
-    /// The bytes that all stages touch for each row.
-    pub row_bytes: usize,
-    /// The operands and results that the stages walk by rows, and that are too large to stay in cache.
-    pub large: Vec<(Slot, ArrayShape)>,
-    /// The full size of each window.
-    pub windows: Vec<usize>,
+/// How one step runs.
+#[derive(Debug)]
+pub(crate) enum Recipe {
+    Nest(Nest),
+    Library(Box<LibraryUse>),
+    /// A place in [`Fused::stages`]. Its buffers are the step's operands, and then its results.
+    Stage(usize),
 }
 
 #[derive(Debug)]
@@ -124,14 +112,8 @@ impl Stages {
     }
 }
 
-fn clusters(
-    module: &Module,
-    computation: &Computation,
-    effects: &[bool],
-) -> Result<(Vec<groups::Group>, Vec<merge::Cluster>)> {
-    let mut merger = merge::Merger::new(computation, groups::form_groups(module, computation, effects)?);
-    merger.merge_loops();
-    Ok(merger.into_clusters())
+fn groups(module: &Module, computation: &Computation, effects: &[bool]) -> Result<Vec<groups::Group>> {
+    Ok(merge::merge(computation, groups::form_groups(module, computation, effects)?))
 }
 
 /// Where fusion alone would keep each array of a computation.
@@ -140,9 +122,8 @@ pub(crate) fn homes(module: &mut Module, id: ComputationId) -> Result<Vec<Home>>
     let prepared = prepare::prepared(module, &old);
     module[id] = old;
     let (computation, map) = prepared?;
-    let (groups, clusters) = clusters(module, &computation, &module.side_effects())?;
-    let homes = storage::Keeper::new(&computation, &groups, &clusters).homes(&groups, &clusters);
-    Ok(map.into_iter().map(|new| homes[new.index()]).collect())
+    let in_memory = step::in_memory(&computation, &groups(module, &computation, &module.side_effects())?);
+    Ok(map.into_iter().map(|new| if in_memory[new.index()] { Home::Memory } else { Home::Nowhere }).collect())
 }
 
 impl Fused {
@@ -156,20 +137,18 @@ impl Fused {
         module.set_entry(module.entry_id());
         let (nests, machine) = (planner.plan(&mut module)?, planner.options.machine);
         prepare::prepare(&mut module)?;
-        let recipe = |(body, nest)| (body, Recipe { nest: Some(nest), ..Recipe::default() });
+        let recipe = |(body, nest)| (body, Recipe::Nest(nest));
         let mut recipes = nests.nests.into_iter().map(recipe).collect();
         let (effects, mut stages, mut decisions) = (module.side_effects(), Stages::default(), Vec::new());
         for id in prepare::executed(&module) {
             let computation = std::mem::take(&mut module[id]);
-            let (groups, clusters) = clusters(&module, &computation, &effects)?;
-            let fusible = clusters.iter().flat_map(|cluster| &cluster.groups).map(|&group| &groups[group]);
-            decisions.extend(fusible.filter(|group| !matches!(group.kind, groups::Kind::Opaque)).map(
-                |group| {
-                    let anchor = &computation[group.anchor];
-                    Decision { anchor: anchor.clone(), stored: group.why_stored, apart: group.why_apart }
-                },
-            ));
-            let steps = step::Steps::new(&mut module, &computation, &groups, &clusters, machine.isa);
+            let groups = groups(&module, &computation, &effects)?;
+            let fused = groups.iter().filter(|group| !matches!(group.kind, groups::Kind::Opaque));
+            decisions.extend(fused.map(|group| Decision {
+                anchor: computation[group.anchor].clone(),
+                stored: group.why_stored,
+            }));
+            let steps = step::Steps::new(&mut module, &computation, &groups, machine);
             module[id] = steps.build(&mut stages, &mut recipes)?;
         }
         Ok(Self { module, machine, recipes, stages: stages.list, refusals: nests.refusals, decisions })
@@ -179,7 +158,10 @@ impl Fused {
     fn each_nest(&self) -> impl Iterator<Item = (&Nest, &Computation, &Instruction)> {
         prepare::executed(&self.module).into_iter().flat_map(move |id| {
             self.module[id].iter().filter_map(move |(_, x)| match &x.op {
-                Op::Fusion(fusion) => Some((self.recipes[&fusion.body].nest.as_ref()?, &self.module[id], x)),
+                Op::Fusion(fusion) => match &self.recipes[&fusion.body] {
+                    Recipe::Nest(nest) => Some((nest, &self.module[id], x)),
+                    _ => None,
+                },
                 _ => None,
             })
         })
@@ -207,10 +189,8 @@ impl Fused {
     /// A line for each large array that is in no nest, and for each kernel and library call, which says why
     /// fusion stopped there. The lines of a nest's tiles follow, indented.
     pub fn explain(&self) -> String {
-        let line = |Decision { anchor, stored, apart }: &Decision| {
-            let apart =
-                apart.map(|why| format!("; its reader is another step because {why}")).unwrap_or_default();
-            format!("{}: stored because {stored}{apart}\n", describe(anchor))
+        let line = |Decision { anchor, stored }: &Decision| {
+            format!("{}: stored because {stored}\n", describe(anchor))
         };
         let mut text = String::from_iter(self.refusals.iter().map(|refusal| format!("{refusal}\n")));
         text.extend(self.decisions.iter().map(line));

@@ -16,6 +16,14 @@ fn latency(inst: &Inst, ty: Type) -> f64 {
     }
 }
 
+/// Whether a shuffle takes whole registers of this many lanes.
+fn only_renames(lanes: &[u32], register: usize) -> bool {
+    let is_whole = |lanes: &[u32]| {
+        (lanes[0] as usize).is_multiple_of(register) && lanes.windows(2).all(|pair| pair[1] == pair[0] + 1)
+    };
+    lanes.len() >= register && lanes.chunks(register).all(is_whole)
+}
+
 impl Function {
     /// The cycles of one call over the whole range, if memory is in cache.
     pub(crate) fn cycles(&self, machine: Machine) -> f64 {
@@ -77,6 +85,9 @@ impl Function {
             }
             Inst::Cast(..) | Inst::Extract(..) => simple,
             Inst::Splat(_) | Inst::Prefetch(..) => 0.5,
+            Inst::Shuffle(_, _, lanes) if only_renames(lanes, machine.vector_bytes() / ty.kind.bytes()) => {
+                0.0
+            }
             Inst::Shuffle(a, ..) => registers(ty).max(registers(self.ty(*a))),
             Inst::Math { rarely: Some(_), .. } | Inst::Switch(..) | Inst::While(..) | Inst::Callout(_) => 2.0,
             Inst::Math { .. } => 40.0 * ty.lanes as f64,

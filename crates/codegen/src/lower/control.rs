@@ -1,8 +1,9 @@
 //! Compiles a loop of small steps into one function, with its small arrays in registers.
 
-use super::pipeline::{CYCLES_PER_NS, buffer, rough_cycles};
+use super::stage::{CYCLES_PER_NS, rough_cycles};
 use super::{Lowering, number, routine::wanted};
 use crate::emit::Placement;
+use crate::fuse::Recipe;
 use crate::kir::{Access, Builder, Kind, Val};
 use crate::linalg::Routine;
 use crate::prepare::is_allocation;
@@ -72,13 +73,9 @@ impl<'a> Lowering<'a> {
     fn inline_stage(&self, computation: &Computation, action: &Action) -> Option<(usize, Vec<BufferId>)> {
         let Action::Run { instr, operands, results, .. } = action else { return None };
         let Op::Fusion(fusion) = &computation[*instr].op else { return None };
-        let recipe = &self.fused.recipes[&fusion.body];
-        let (None, [(stage, slots)]) = (&recipe.library, &recipe.stages[..]) else {
-            return None;
-        };
-        let buffer = |&slot| buffer(slot, operands, results);
-        (rough_cycles(&self.fused.stages[*stage]) < INLINE_CYCLES)
-            .then_some((*stage, slots.iter().map(buffer).collect::<Option<_>>()?))
+        let Recipe::Stage(stage) = self.fused.recipes[&fusion.body] else { return None };
+        (rough_cycles(&self.fused.stages[stage]) < INLINE_CYCLES)
+            .then(|| (stage, [&operands[..], results].concat()))
     }
 
     /// The routine that an action is, if it is short enough to go in a loop's function.
@@ -194,7 +191,7 @@ impl<'a> Lowering<'a> {
     ) -> Result<()> {
         let b = function.b;
         if let Some((stage, buffers)) = self.inline_stage(computation, action) {
-            let plan = self.stage_plan((stage, Placement::Inline, None))?;
+            let plan = self.stage_plan(stage, Placement::Inline)?;
             b.fence();
             plan.emit(
                 &self.fused.module,

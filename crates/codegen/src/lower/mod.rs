@@ -2,12 +2,12 @@
 
 mod control;
 mod nest;
-mod pipeline;
 mod routine;
+mod stage;
 mod touched;
 
 use crate::emit::{self, Placement, Plan};
-use crate::fuse::Fused;
+use crate::fuse::{Fused, Recipe, Slot};
 use crate::kir::Function;
 use crate::linalg::Routine;
 use phlox_buffers::{self as buffers, Action};
@@ -91,9 +91,6 @@ fn numbers(ids: &[buffers::BufferId]) -> Vec<BufferId> {
     ids.iter().copied().map(number).collect()
 }
 
-/// A stage, where it will be, and what its ranges are multiples of if that is settled.
-type Variant = (usize, Placement, Option<usize>);
-
 struct Lowering<'a> {
     fused: &'a Fused,
     plan: &'a buffers::Plan,
@@ -101,8 +98,9 @@ struct Lowering<'a> {
     costs: Vec<Cost>,
     /// How many times the plan names each buffer.
     uses: Vec<usize>,
-    plans: FxHashMap<Variant, Rc<Plan>>,
-    compiled: FxHashMap<(Variant, Vec<emit::Stream>), KernelId>,
+    plans: FxHashMap<(usize, Placement), Rc<Plan>>,
+    compiled: FxHashMap<(usize, Vec<emit::Stream>), KernelId>,
+    streams: nest::Streams,
     shared: &'a mut Shared,
 }
 
@@ -114,8 +112,8 @@ struct Shared {
     kernels: Vec<Function>,
     routines: FxHashMap<(Routine, Vec<bool>), KernelId>,
     constants: Vec<SharedBytes>,
-    /// Each body that has been lowered, by its address.
-    bodies: FxHashMap<*const Fused, (Block, Vec<program::Buffer>)>,
+    /// Each body that has been lowered, by its address and what it prefetches.
+    bodies: FxHashMap<(*const Fused, nest::Streams), (Block, Vec<program::Buffer>)>,
 }
 
 fn total(block: &Block) -> u64 {
@@ -131,23 +129,31 @@ pub fn lower(
 ) -> Result<(Program, Vec<Function>)> {
     let (kernels, routines, constants, bodies) = Default::default();
     let mut shared = Shared { machine: fused.machine, open_loops, kernels, routines, constants, bodies };
-    let (entry, buffers) = shared.lower(fused, plan)?;
+    let (entry, buffers) = shared.lower(fused, plan, None)?;
     let Shared { kernels: functions, constants, .. } = shared;
-    let (isa, kernels, arena_bytes) = (fused.machine.isa, functions.len() as u32, plan.arena_bytes);
+    let (machine, kernels, arena_bytes) = (fused.machine, functions.len() as u32, plan.arena_bytes);
     let objects = Vec::new();
-    Ok((Program { isa, keep_denormals, objects, kernels, constants, buffers, arena_bytes, entry }, functions))
+    Ok((
+        Program { machine, keep_denormals, objects, kernels, constants, buffers, arena_bytes, entry },
+        functions,
+    ))
 }
 
 impl Shared {
     /// The steps of a module's entry, and the buffers that they name.
-    fn lower(&mut self, fused: &Fused, plan: &buffers::Plan) -> Result<(Block, Vec<program::Buffer>)> {
+    fn lower(
+        &mut self,
+        fused: &Fused,
+        plan: &buffers::Plan,
+        streams: nest::Streams,
+    ) -> Result<(Block, Vec<program::Buffer>)> {
         let mut uses = vec![0; plan.buffers.len()];
         plan.parameters.iter().chain(&plan.results).for_each(|id| uses[id.index()] += 1);
         for action in &plan.entry.actions {
             control::each_use(action, &mut |id, _| uses[id.index()] += 1);
         }
         let ((plans, compiled), machine, costs) = (Default::default(), self.machine, fused.module.costs());
-        let entry = Lowering { fused, plan, machine, costs, uses, plans, compiled, shared: self }
+        let entry = Lowering { fused, plan, machine, costs, uses, plans, compiled, streams, shared: self }
             .block(&plan.entry)?;
 
         let mut locate = |buffer: &buffers::Buffer| {
@@ -244,7 +250,7 @@ impl<'a> Lowering<'a> {
         let (operands, results) = (numbers(operands), numbers(results));
         let operand_shapes = || instruction.operands.iter().map(|&operand| &computation[operand].shape);
         if crate::prepare::is_allocation(&instruction.op) {
-            return Ok((Work::Pipeline(program::Pipeline::default()), 0));
+            return Ok((Work::Kernel(program::Kernel::default()), 0));
         }
         let Op::Fusion(fusion) = &instruction.op else {
             let op = host_op(&instruction.op)
@@ -259,16 +265,27 @@ impl<'a> Lowering<'a> {
                 cost_ns,
             ));
         };
-        let recipe = &self.fused.recipes[&fusion.body];
         let name = |error: Error| error.at(&instruction.info.name);
-        if let Some(nest) = &recipe.nest {
-            let shapes = (Vec::from_iter(operand_shapes()), instruction.shape.leaves());
-            return self.nest(nest, (&shapes.0, &operands), (&shapes.1, &results), scratch.map(number));
-        }
-        let (pipeline, cost_ns) = self.pipeline(recipe, &operands, &results).map_err(name)?;
-        let Some(library) = &recipe.library else { return Ok((Work::Pipeline(pipeline), cost_ns)) };
-        let buffers: Vec<_> =
-            library.slots.iter().filter_map(|&slot| pipeline::buffer(slot, &operands, &results)).collect();
+        let library = match &self.fused.recipes[&fusion.body] {
+            Recipe::Nest(nest) => {
+                let shapes = (Vec::from_iter(operand_shapes()), instruction.shape.leaves());
+                return self.nest(nest, (&shapes.0, &operands), (&shapes.1, &results), scratch.map(number));
+            }
+            &Recipe::Stage(stage) => {
+                let streams = self
+                    .streams
+                    .take_if(|streams| streams.0 == fusion.body)
+                    .map_or(Vec::new(), |streams| streams.1);
+                let (kernel, cost_ns) =
+                    self.stage(stage, [operands, results].concat(), &streams).map_err(name)?;
+                return Ok((Work::Kernel(kernel), cost_ns));
+            }
+            Recipe::Library(library) => library,
+        };
+        let buffer = |slot| match slot {
+            Slot::Operand(number) => operands[number],
+            Slot::Result(number) => results[number],
+        };
         let comparator = library.comparator.map(|callee| {
             let types = if let Call::Sort(sort) = &library.call { &sort.operands[..] } else { &[] };
             let shapes: Vec<_> = types.iter().map(|&ty| ArrayShape::new(ty, [library.elements])).collect();
@@ -276,20 +293,13 @@ impl<'a> Lowering<'a> {
                 emit::comparator(&self.fused.module, callee, &shapes, self.machine).map_err(name)?,
             ))
         });
-        let row = library.elements / pipeline.rows.max(1);
-        let epilogue = (!pipeline.stages.is_empty()).then_some((pipeline, row));
         let call = program::Library {
             call: library.call.clone(),
-            buffers,
-            starts: library
-                .starts
-                .iter()
-                .filter_map(|start| Some(start.of(pipeline::buffer(start.scalar, &operands, &results)?)))
-                .collect(),
+            buffers: library.slots.iter().copied().map(buffer).collect(),
+            starts: library.starts.iter().map(|start| start.of(buffer(start.scalar))).collect(),
             scratch: scratch.map(number),
-            epilogue,
             comparator: comparator.transpose()?,
         };
-        Ok((Work::Library(Box::new(call)), cost_ns.saturating_add(library.cost_ns)))
+        Ok((Work::Library(Box::new(call)), library.cost_ns))
     }
 }

@@ -1,10 +1,19 @@
 //! A nest's step: each body's own steps, and its ports in bytes.
 
-use super::Lowering;
+use super::{Lowering, number, stage::rough_cycles};
 use crate::array;
-use crate::nest::{Nest, Part, Port};
+use crate::emit::Stream;
+use crate::fuse::Recipe;
+use crate::nest::{Nest, Part, Port, Span};
 use phlox_executor::program::{self, BufferId, Rows, Work};
+use phlox_hlo::{ComputationId, Op};
 use phlox_shape::{Result, Shape};
+
+/// The most bytes that a stage prefetches in each of its cycles. With more it would only wait in another place.
+const PREFETCH_RATE: f64 = 8.0;
+
+/// The `fusion` of a tile that prefetches for the next tile, and what it prefetches.
+pub(super) type Streams = Option<(ComputationId, Vec<(BufferId, Stream)>)>;
 
 /// One side of a nest: the shape and the buffer of each array.
 pub(super) type Arrays<'a> = (&'a [&'a Shape], &'a [BufferId]);
@@ -28,6 +37,38 @@ fn port(port: &Port, (shapes, buffers): Arrays, is_result: bool, end: &mut usize
 }
 
 impl Lowering<'_> {
+    /// Memory would idle while a tile works in cache, so its busiest stage prefetches. Library calls do that for themselves.
+    fn streams(&self, span: &Span, operands: &[&Shape], results: &[&Shape]) -> Streams {
+        let (fused, plan, mut parts) = (&span.body.fused, &span.body.plan, Vec::new());
+        let sides = [
+            (&span.parameters, &plan.parameters, operands, false),
+            (&span.results, &plan.results, results, true),
+        ];
+        for (ports, buffers, arrays, is_result) in sides {
+            for (port, &buffer) in ports.iter().zip(buffers) {
+                let (whole, Part::Tile { dim, step, .. }) = (array(arrays[port.array]), port.part) else {
+                    continue;
+                };
+                if whole.bytes() >= 4 * self.machine.l2 && !port.part.is_copied(whole, is_result) {
+                    let distance = step * whole.strides()[dim];
+                    parts.push((number(buffer), Stream { element_bytes: whole.ty().bytes(), distance }));
+                }
+            }
+        }
+        let mut stages = Vec::new();
+        for (_, x) in fused.module.entry().iter() {
+            let Op::Fusion(fusion) = &x.op else { continue };
+            let Recipe::Stage(stage) = fused.recipes[&fusion.body] else { return None };
+            let (stage, mut alike) = (&fused.stages[stage], parts.clone());
+            alike.retain(|part| part.1.distance == stage.extent());
+            let bytes: usize = alike.iter().map(|part| part.1.element_bytes * stage.extent()).sum();
+            if bytes > 0 && bytes as f64 <= PREFETCH_RATE * rough_cycles(stage) {
+                stages.push((rough_cycles(stage) as u64, (fusion.body, alike)));
+            }
+        }
+        stages.into_iter().max_by_key(|stage| stage.0).map(|stage| stage.1)
+    }
+
     pub(super) fn nest(
         &mut self,
         nest: &Nest,
@@ -37,10 +78,10 @@ impl Lowering<'_> {
     ) -> Result<(Work, u64)> {
         let (mut spans, mut cost_ns) = (Vec::new(), 0u64);
         for span in &nest.spans {
-            let key = std::ptr::from_ref(&span.body.fused);
+            let key = (std::ptr::from_ref(&span.body.fused), self.streams(span, operands.0, results.0));
             if !self.shared.bodies.contains_key(&key) {
-                let lowered = self.shared.lower(&span.body.fused, &span.body.plan)?;
-                self.shared.bodies.insert(key, lowered);
+                let lowered = self.shared.lower(&span.body.fused, &span.body.plan, key.1.clone())?;
+                self.shared.bodies.insert(key.clone(), lowered);
             }
             let (block, buffers) = self.shared.bodies[&key].clone();
             let mut bytes = span.body.plan.arena_bytes.next_multiple_of(64);

@@ -3,7 +3,7 @@
 use super::Lowering;
 use crate::kir::Builder;
 use crate::linalg::Routine;
-use phlox_executor::program::{Arg, BufferId, Pipeline, Stage, Work};
+use phlox_executor::program::{BufferId, Kernel, Work};
 use phlox_hlo::{Computation, InstrId, Op};
 
 /// Which of a call's results anything reads.
@@ -28,7 +28,7 @@ impl Lowering<'_> {
         buffers: &[BufferId],
     ) -> (Work, u64) {
         let (rows, cost_ns) =
-            (routine.extent(), (routine.rough_cycles() / super::pipeline::CYCLES_PER_NS) as u64);
+            (routine.extent(), (routine.rough_cycles() / super::stage::CYCLES_PER_NS) as u64);
         let key = (routine, wanted);
         let kernel = self.shared.routines.get(&key).copied().unwrap_or_else(|| {
             let b = Builder::new(self.machine);
@@ -37,8 +37,9 @@ impl Lowering<'_> {
             let kernel = self.add_kernel(b.finish().with_registers(self.machine));
             *self.shared.routines.entry(key).or_insert(kernel)
         });
-        let stages =
-            vec![Stage { kernel, scale: 1, args: buffers.iter().copied().map(Arg::Buffer).collect() }];
-        (Work::Pipeline(Pipeline { rows, grain: 1, block: rows, stages, ..Pipeline::default() }), cost_ns)
+        (
+            Work::Kernel(Kernel { function: kernel, buffers: buffers.to_vec(), extent: rows, grain: 1 }),
+            cost_ns,
+        )
     }
 }

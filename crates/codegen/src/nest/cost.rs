@@ -74,19 +74,14 @@ struct Model<'a> {
     price: f64,
     /// For each item that exists only as tiles, the last item that reads it.
     deaths: Vec<Option<usize>>,
-    /// The numbers of elements that its reductions read.
-    reduced: Vec<usize>,
+    /// How many steps read each item, one after another.
+    passes: Vec<u32>,
     work: Vec<f64>,
 }
 
 impl Model<'_> {
     fn bytes(&self, item: &Item) -> f64 {
         self.graph.bytes(item.id) as f64
-    }
-
-    /// How often an array is written or read. One that is reduced as well takes further passes.
-    fn touches(&self, item: &Item) -> f64 {
-        if self.reduced.contains(&array(&self.graph[item.id].shape).elements()) { 5.0 } else { 2.0 }
     }
 
     /// What packing an operand moves. A short row costs as much as a longer one.
@@ -110,13 +105,19 @@ impl Model<'_> {
         peak
     }
 
-    /// What the arrays that would exist only as tiles cost, if a tile holds these shares.
+    /// What the arrays that would exist only as tiles cost, and reading the others again, if a tile holds these shares.
     fn storage_ns(&self, shares: &[f64], tiles: f64, besides: f64) -> f64 {
-        let (items, peak) = (self.region.items.iter().zip(&self.deaths).zip(shares), self.peak(shares));
-        let traffic: f64 = items
-            .filter_map(|((item, death), share)| death.map(|_| self.touches(item) * self.bytes(item) * share))
-            .sum();
-        traffic * tiles * touch_ns(self.machine, peak + besides)
+        let (mut traffic, mut held, peak) = (0.0, 0.0, self.peak(shares));
+        for (number, item) in self.region.items.iter().enumerate() {
+            let (bytes, passes) = (self.bytes(item) * shares[number], f64::from(self.passes[number]));
+            if self.deaths[number].is_some() {
+                traffic += (passes + 1.0) * bytes;
+            } else if item.dim().is_some() && (item.is_result || item.link().is_none()) {
+                let again = if item.is_result { passes } else { (passes - 1.0).max(0.0) };
+                (traffic, held) = (traffic + again * bytes, if again > 0.0 { bytes.max(held) } else { held });
+            }
+        }
+        traffic * tiles * touch_ns(self.machine, peak + held + besides)
             + self.price * (peak - self.machine.l3 as f64).max(0.0)
     }
 
@@ -138,17 +139,18 @@ impl Model<'_> {
             let (bytes, home) = (self.bytes(item), graph.home(item.id));
             if is_product(&graph[item.id].op) && item.size > 0 {
                 let operands = item.operands.iter().map(|&number| &region.items[number]);
-                packed += operands
-                    .filter(|operand| operand.size == 0)
-                    .map(|operand| self.packed_bytes(operand))
-                    .sum::<f64>();
+                let whole =
+                    operands.filter(|operand| operand.size == 0).map(|operand| self.packed_bytes(operand));
+                // A convolution's weights may be transformed as well.
+                packed +=
+                    whole.sum::<f64>() * if matches!(graph[item.id].op, Op::Dot(_)) { 1.0 } else { 3.0 };
             }
             carried += if item.is_carried() { bytes } else { 0.0 };
             let is_input = matches!(item.role, Role::Input(_));
             if item.size > 0 || home != Home::Nowhere {
                 repeated += work * (share * tiles - 1.0).max(0.0);
             }
-            if is_input && home == Home::Nowhere || item.is_result && home == Home::Cache {
+            if is_input && home == Home::Nowhere || item.is_result && home == Home::Once {
                 fixed += 2.0 * bytes * touch_ns(machine, bytes)
                     + self.price * (bytes - machine.l3 as f64).max(0.0);
             }
@@ -190,6 +192,24 @@ impl Model<'_> {
     }
 }
 
+/// How many steps read each item. Those that wait for equally many others are taken to share a loop.
+fn passes(graph: &Graph, region: &Region) -> Vec<u32> {
+    let is_step = |item: &Item| item.is_result || graph.home(item.id) == Home::Memory;
+    let mut depths = Vec::<u32>::with_capacity(region.items.len());
+    for item in &region.items {
+        depths.push(
+            item.operands.iter().map(|&operand| depths[operand]).max().unwrap_or(0)
+                + u32::from(is_step(item)),
+        );
+    }
+    let mut readers = vec![0u64; depths.len()];
+    for (number, item) in region.items.iter().enumerate().rev() {
+        let steps = if is_step(item) { 1 << (depths[number] % 64) } else { readers[number] };
+        item.operands.iter().for_each(|&operand| readers[operand] |= steps);
+    }
+    readers.into_iter().map(u64::count_ones).collect()
+}
+
 /// The lengths of tile that would gain anything, best first. The nests around it make `outer` tiles.
 pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, outer: usize) -> Vec<Estimate> {
     let mut deaths = Vec::from_iter(0..region.items.len());
@@ -206,11 +226,6 @@ pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, outer
         Role::Input(_) => 0.0,
         _ => work_ns(graph.computation, &graph[item.id]),
     };
-    let reduced = region
-        .items
-        .iter()
-        .filter(|item| matches!(graph[item.id].op, Op::Reduce { .. }) && item.link().is_some());
-    let reduced = reduced.map(|item| array(&graph[graph[item.id].operands[0]].shape).elements()).collect();
     // Memory is worth time only where one array dwarfs the caches.
     let largeness = graph.bytes(region.items[region.seed].id) as f64 * outer as f64 / (8 * machine.l3) as f64;
     // Within other tiles, the time is spent again for each of them.
@@ -221,7 +236,7 @@ pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, outer
         machine,
         price,
         deaths,
-        reduced,
+        passes: passes(graph, region),
         work: region.items.iter().map(work).collect(),
     };
     let each =

@@ -25,6 +25,7 @@ pub(super) struct Graph<'a> {
     homes: &'a [Home],
     /// Whether each array is a few simple ops away from much smaller ones, as a mask is.
     cheap: Vec<bool>,
+    pub weights: Vec<usize>,
     links: Vec<OnceCell<Vec<Link>>>,
     running: OnceCell<Vec<Running>>,
 }
@@ -57,6 +58,7 @@ impl<'a> Graph<'a> {
             users: computation.users(),
             homes,
             cheap,
+            weights: weights(computation),
             links,
             running: OnceCell::new(),
         }
@@ -85,13 +87,13 @@ impl<'a> Graph<'a> {
         match self[id].op {
             Op::Reshape => Home::Nowhere,
             _ if prepare::computes_tuple(&self[id]) => Home::Nowhere,
-            Op::GetTupleElement(_) => self.homes[id.index()].max(Home::Cache),
+            Op::GetTupleElement(_) => self.homes[id.index()].max(Home::Once),
             // However it is fused, it is too much work to do twice.
             ref op
                 if is_product(op)
                     || matches!(op, Op::Reduce { .. }) && own_cost(self.computation, &self[id]) > 16.0 =>
             {
-                self.homes[id.index()].max(Home::Cache)
+                self.homes[id.index()].max(Home::Once)
             }
             _ => self.homes[id.index()],
         }
@@ -117,6 +119,22 @@ impl<'a> Graph<'a> {
     pub fn bytes(&self, id: InstrId) -> usize {
         self[id].shape.bytes()
     }
+}
+
+/// The bytes that are at stake in storing each array. Whoever waits for a reduction usually reads its operand again.
+pub(super) fn weights(computation: &Computation) -> Vec<usize> {
+    let mut weights = Vec::<usize>::with_capacity(computation.len());
+    for (_, x) in computation.iter() {
+        let behind = x.operands.iter().map(|&id| match (&x.op, computation[id].shape.bytes()) {
+            (Op::Reduce { .. }, bytes) => bytes / 4,
+            (op, bytes) if (op.is_elementwise() || *op == Op::Reshape) && weights[id.index()] > bytes => {
+                weights[id.index()]
+            }
+            _ => 0,
+        });
+        weights.push(behind.fold(x.shape.bytes(), usize::max));
+    }
+    weights
 }
 
 /// Whether the op packs or walks a whole operand again for each tile that uses it.

@@ -2,7 +2,7 @@
 
 use super::body::{Cutter, Sum};
 use super::cost::{self, ENOUGH_TILES, Estimate};
-use super::graph::Graph;
+use super::graph::{Graph, weights};
 use super::loops::{self, Labels};
 use super::region::{Parts, Region, Role};
 use super::splice::{self, Rebuilt};
@@ -98,15 +98,16 @@ impl<'a> Planner<'a> {
 
     /// The instructions to try, the last first: loops, and then large arrays by size.
     fn seeds(&self, computation: &Computation) -> Vec<InstrId> {
+        let weights = weights(computation);
         let is_seed = |&id: &InstrId| match &computation[id] {
             x if matches!(x.op, Op::While { .. }) => {
                 self.level == 0 && x.shape.bytes() >= self.options.machine.l1 / 16
             }
             x if matches!(x.op, Op::Parameter(_) | Op::Constant(_)) || x.shape.is_tuple() => false,
-            x => id != computation.root() && x.shape.bytes() >= self.options.machine.l2,
+            _ => id != computation.root() && weights[id.index()] >= self.options.machine.l2,
         };
         let mut seeds = Vec::from_iter(computation.ids().rev().filter(is_seed));
-        seeds.sort_by_key(|&id| (computation[id].shape.is_tuple(), computation[id].shape.bytes()));
+        seeds.sort_by_key(|&id| (computation[id].shape.is_tuple(), weights[id.index()]));
         seeds
     }
 
@@ -179,7 +180,7 @@ impl<'a> Planner<'a> {
         if graph.home(seed) != Home::Memory {
             return Err(None);
         }
-        let (bytes, sizes) = (graph.bytes(seed), array(&graph[seed].shape).dims());
+        let (bytes, sizes) = (graph.weights[seed.index()], array(&graph[seed].shape).dims());
         let (mut found, mut why) =
             (Vec::<(Estimate, Choice)>::new(), "along each axis some reader needs all of it");
         for dim in (0..sizes.len()).filter(|&dim| sizes[dim] > 1) {
@@ -203,7 +204,7 @@ impl<'a> Planner<'a> {
                         .push((estimate, Choice { region, length: estimate.length, labels: None, spans })),
                     None if least >= bytes / 2 => {
                         let alike = region.items.iter().filter(|item| {
-                            item.is_member && !item.is_result && graph.bytes(item.id) == bytes
+                            item.is_member && !item.is_result && graph.weights[item.id.index()] == bytes
                         });
                         hopeless.extend(alike.map(|item| (item.id, item.dim())));
                     }

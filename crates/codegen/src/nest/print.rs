@@ -1,7 +1,7 @@
 //! Prints a fused module as a tree of loops.
 
 use super::{Nest, Part, Port};
-use crate::emit::Form;
+use crate::emit::{Form, Stage};
 use crate::fuse::{Fused, Recipe};
 use phlox_hlo::{Computation, ComputationId, Instruction, Op};
 use phlox_kernels::Call;
@@ -35,6 +35,25 @@ fn port(port: &Port, shape: &Shape, first: usize, tiles: usize) -> String {
     format!("{}[{}]", array.ty(), list(dims))
 }
 
+fn verb(stage: &Stage) -> &'static str {
+    let reduces = stage.body.iter().any(|(_, x)| matches!(x.op, Op::Reduce { .. } | Op::ReduceWindow { .. }));
+    match stage.form {
+        Form::Scatter => "scatter",
+        Form::Update => "update",
+        _ if reduces => "reduce",
+        _ => "map",
+    }
+}
+
+fn call(call: &Call) -> &'static str {
+    match call {
+        Call::Gemm(_) | Call::RaggedDot(_) => "multiply",
+        Call::Conv(_) => "convolve",
+        Call::Transpose(_) => "transpose",
+        _ => "call",
+    }
+}
+
 impl Printer {
     fn line(&mut self, line: impl std::fmt::Display) {
         self.text += &format!("{:indent$}{line}\n", "", indent = 2 * self.depth);
@@ -52,8 +71,13 @@ impl Printer {
         for (_, x) in computation.iter() {
             match &x.op {
                 Op::Fusion(fusion) => match &fused.recipes[&fusion.body] {
-                    Recipe { nest: Some(nest), .. } => self.nest(nest, computation, x),
-                    recipe => self.recipe(fused, recipe, x),
+                    Recipe::Nest(nest) => self.nest(nest, computation, x),
+                    Recipe::Library(library) => {
+                        self.line(format_args!("{} {}", call(&library.call), shapes(&x.shape)))
+                    }
+                    &Recipe::Stage(stage) => {
+                        self.line(format_args!("{} {}", verb(&fused.stages[stage]), shapes(&x.shape)))
+                    }
                 },
                 &Op::While { condition, body } => {
                     self.under("while", |p| p.computation(fused, condition));
@@ -101,38 +125,6 @@ impl Printer {
                 first += span.tiles;
             }
         });
-    }
-
-    fn recipe(&mut self, fused: &Fused, recipe: &Recipe, instruction: &Instruction) {
-        let stages = |p: &mut Self| {
-            for stage in recipe.stages.iter().map(|stage| &fused.stages[stage.0]) {
-                let reduces = stage
-                    .body
-                    .iter()
-                    .any(|(_, x)| matches!(x.op, Op::Reduce { .. } | Op::ReduceWindow { .. }));
-                let verb = match stage.form {
-                    Form::Scatter => "scatter",
-                    Form::Update => "update",
-                    _ if reduces => "reduce",
-                    _ => "map",
-                };
-                p.line(format_args!("{verb} {}", shapes(stage.body.result_shape())));
-            }
-        };
-        let Some(library) = &recipe.library else {
-            return if recipe.stages.len() > 1 {
-                self.under(format_args!("rows {}", recipe.rows), stages)
-            } else {
-                stages(self)
-            };
-        };
-        let verb = match library.call {
-            Call::Gemm(_) | Call::RaggedDot(_) => "multiply",
-            Call::Conv(_) => "convolve",
-            Call::Transpose(_) => "transpose",
-            _ => "call",
-        };
-        self.under(format_args!("{verb} {}", shapes(&instruction.shape)), stages);
     }
 }
 

@@ -140,8 +140,8 @@ impl<'a> Spread<'a> {
     fn is_worth_absorbing(&self, id: InstrId, least: usize) -> bool {
         match self.graph.home(id) {
             Home::Nowhere => false,
-            Home::Cache => true,
-            Home::Memory => self.graph.bytes(id) >= least,
+            Home::Once => true,
+            Home::Memory => self.graph.weights[id.index()] >= least,
         }
     }
 }
@@ -157,7 +157,7 @@ pub(super) fn grow(graph: &Graph, (seed, dim): (InstrId, usize), least: usize) -
     let (mut region, mut tried) = (attempt(&sources, seed)?, Vec::new());
     while tried.len() < MOST_SOURCES {
         let is_promising = |&(id, dim): &(InstrId, usize)| {
-            graph.bytes(id) >= least && graph.link_to(id, dim).is_some() && !tried.contains(&id)
+            graph.weights[id.index()] >= least && graph.link_to(id, dim).is_some() && !tried.contains(&id)
         };
         let Some((id, dim)) = region.tiled_inputs().find(is_promising) else { break };
         tried.push(id);

@@ -17,3 +17,4 @@ mod random;
 mod regressions;
 mod running;
 mod stress;
+mod walks;

@@ -47,7 +47,7 @@ impl File {
     }
 }
 
-fn print(module: &Module, options: &Options, stage: Stage) -> String {
+pub fn print(module: &Module, options: &Options, stage: Stage) -> String {
     let (text, stages, mut hooks) = (Mutex::new(String::new()), [stage], Hooks::default());
     let enough = AtomicBool::new(false);
     let keep = |_, dumped: &str| {
@@ -107,6 +107,16 @@ fn a_refusal_names_the_array_and_the_cause() {
 fn a_growing_maximum_gives_the_plain_forms_infinities() {
     let mut file = File::read(folder().join("causal_attention.txt"));
     let plain = file.text.split_once("step_ns=1\n").unwrap().1.split_once(EXPECT).unwrap().0.to_owned();
+    let added = plain.replace(
+        "x = f32[256,320] select(seen, s, fills)",
+        "zeros = f32[256,320] broadcast(zero), dimensions={} mask = f32[256,320] select(seen, zeros, fills)
+        bent = f32[256,320] tanh(s) x = f32[256,320] add(bent, mask)",
+    );
+    // A fill that the scores can outweigh must not be trusted.
+    let weak = added.replace("add(bent, mask)", "add(great, mask) m = f32[] constant(16) ms = f32[256,320] broadcast(m), dimensions={} great = f32[256,320] multiply(s, ms)").replace("-1e9", "-200");
+    for text in [&added, &weak] {
+        assert!(print(&text.parse().unwrap(), &file.options(), Stage::Nests).contains("case 1"));
+    }
     // Some rows see nothing, some see only the last tile, and some sum without dividing.
     let variants = [
         plain.clone(),
@@ -117,6 +127,9 @@ fn a_growing_maximum_gives_the_plain_forms_infinities() {
             .replace("direction=GE", "direction=GT")
             .replace("dot(p, v)", "dot(e, v)"),
         plain.replace("direction=GE", "direction=GT"),
+        added.replace("-1e9", "-inf").replace("direction=GE", "direction=LT"),
+        added,
+        weak,
     ];
     // Each is an argument, an element of it, and a value. The last keys are in tiles that most rows skip.
     let changes =

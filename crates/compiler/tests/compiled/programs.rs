@@ -18,7 +18,7 @@ pairs {
   ROOT r = (T[], T[]) tuple(sum, most)
 }";
 
-fn module(ty: &str, callees: &str, entry: &str) -> Module {
+pub fn module(ty: &str, callees: &str, entry: &str) -> Module {
     // Not every callee is valid for every type.
     let is_used =
         |callee: &&str| entry.contains(&format!("={}", callee.split_whitespace().next().unwrap_or("=")));
@@ -105,7 +105,7 @@ fn ragged_dots() {
 }
 
 #[test]
-fn convolution_with_an_epilogue_and_its_pooling() {
+fn convolution_with_a_bias_and_its_pooling() {
     exact(&["f32", "f64", "s32", "f16"], "
         x = T[3,30,29,20] parameter(0) w = T[3,3,20,40] parameter(1) bias = T[40] parameter(2) zero = T[] constant(0)
         c = T[3,30,29,40] convolution(x, w), window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f
@@ -295,11 +295,10 @@ const SOFTMAX: &str = "
     ROOT r = T[203,515] divide(grown, sums)";
 
 #[test]
-fn a_softmax_runs_in_the_epilogue_of_its_dot() {
+fn a_softmax_overwrites_the_result_of_its_dot() {
     close(&["f32", "f64"], SOFTMAX);
     let program =
         compile(&module("f32", "", SOFTMAX), &Options::default(), &Hooks::default()).unwrap().program;
-    assert_eq!(program.entry.steps.len(), 1);
     assert!(program.arena_bytes < 203 * 515 * 4, "the scores should live in the result");
 }
 
@@ -449,7 +448,7 @@ fn scores_that_are_summed_down_or_kept() {
 }
 
 #[test]
-fn a_pipeline_prefetches_past_the_end_of_its_arrays() {
+fn a_nest_prefetches_past_the_end_of_its_arrays() {
     close(&["f32"], "x = T[523,1003] parameter(0) e = T[523,1003] exponential(x) zero = T[] constant(0)
         sum = T[523] reduce(e, zero), dimensions={1}, to_apply=add wide = T[523,1003] broadcast(sum), dimensions={0}
         ROOT r = T[523,1003] divide(e, wide)");

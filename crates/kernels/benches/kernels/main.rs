@@ -4,7 +4,7 @@ mod cases;
 mod machine;
 
 use machine::{Memory, Spinning, spin_fma};
-use phlox_kernels::{Env, Isa, Plan, Scratch};
+use phlox_kernels::{Env, Isa, Machine, Plan, Scratch};
 use std::time::{Duration, Instant};
 
 const TURNS: usize = 4;
@@ -35,6 +35,8 @@ fn main() {
     let mut option = |name: &str| words.extract_if(.., |word| word == name).count() > 0;
     let caps = [("baseline", Isa::Baseline), ("avx2", Isa::Avx2)];
     let isa = caps.into_iter().find(|cap| option(cap.0)).map_or(Isa::Avx512, |cap| cap.1).min(Isa::detect());
+    let mut machine = Machine::detect();
+    machine.isa = isa;
     let threads =
         if option("serial") { 1 } else { std::thread::available_parallelism().map_or(1, usize::from) };
     let pool = Spinning::new(threads, 16 << 20);
@@ -47,7 +49,7 @@ fn main() {
         if !words.is_empty() && !words.iter().any(|word| case.name.contains(word)) {
             continue;
         }
-        let plan = Plan::new(&case.call, isa).expect("the cases are valid");
+        let plan = Plan::new(&case.call, machine).expect("the cases are valid");
         let (memory, shared) = (case.buffers(), Scratch::new(plan.shared_scratch()));
         let buffers: Vec<_> = memory.iter().map(Memory::as_ptr).collect();
         // SAFETY: the case gives each buffer its size.

@@ -2,21 +2,17 @@
 //!
 //! A block of `b` is packed to stay in the level-2 cache. Strips of `a`, a few rows high, pass over it, each
 //! staying in the level-1 cache, and read in place where possible. Only `depth` and `splits` affect the order
-//! of a sum, and they depend on the shape alone.
+//! of a sum, and they depend on the shape and the machine alone.
 
 use super::arithmetic::Arithmetic;
 use super::grid::Choice;
 use super::index::{Bounds, Index, Point};
 use super::kept::Kept;
 use super::problem::{Axis, Problem, index};
-use crate::Isa;
 use crate::plan::Needs;
 use crate::tasks::reserve;
+use crate::{Isa, Machine};
 
-/// The most bytes in a block of `b` that is more than one tile wide.
-const BLOCK_BYTES: usize = 128 << 10;
-/// The most bytes of sums that wait in scratch for their last terms.
-const STAGE_BYTES: usize = 128 << 10;
 /// For this many rows or fewer, copying `b` costs about as much as multiplying by it.
 const FEW_ROWS: usize = 16;
 /// About this many blocks are added to one sum. More would lose digits, and are summed in parts.
@@ -122,7 +118,9 @@ pub(super) struct Blocked {
 }
 
 impl Blocked {
-    pub fn new(p: &Problem, isa: Isa, flushing: bool) -> Self {
+    pub fn new(p: &Problem, Machine { isa, l1, l2, .. }: Machine, flushing: bool) -> Self {
+        // A block of `b` shares the cache with the next one, and with strips and sums on their way through.
+        let block_bytes = l2 / 4;
         let arithmetic = Arithmetic::new(p.types, isa, flushing);
         let Arithmetic { tiles, group, .. } = arithmetic;
         let a = Matrix::new(p, &p.m, &p.k, p.a_bounds, |axis| axis.a);
@@ -137,12 +135,13 @@ impl Blocked {
         let far_rows = b.rows.run.stride.unsigned_abs() * word > 1024;
         let most_words = match (a_access, b_access) {
             // Few rows at a time, each read from end to end, is what hardware prefetching can follow.
-            (_, Access::InPlace) if far_rows && k * n * word > 2 * BLOCK_BYTES => 32,
+            (_, Access::InPlace) if far_rows && k * n * word > l2 / 2 => 32,
             (_, Access::Columns) if m <= FEW_ROWS => 512 / word,
             (Access::Columns | Access::Clipped, _) => 2048 / word,
             (Access::InPlace, _) => (8192 / word).min(1024),
             _ => 2560 / word,
         };
+        let most_words = most_words.min(block_bytes / (tiles.width() * word));
         let in_segments =
             matches!(a_access, Access::InPlace | Access::Clipped) && k > a.columns.run.len * MAX_SEGMENTS;
         let most_words =
@@ -153,10 +152,12 @@ impl Blocked {
         let depth = words * group;
         let block_bytes = match (a_access, b_access) {
             // A copy that serves few rows should not leave the level-1 cache.
-            (_, Access::Columns) if m <= FEW_ROWS => 16 << 10,
+            (_, Access::Columns) if m <= FEW_ROWS => l1.clamp(16 << 10, 64 << 10) / 2,
             // Each block of `b` means converting all of `a` again.
-            (Access::Rows | Access::Columns, _) if a.far => 2 * BLOCK_BYTES,
-            _ => BLOCK_BYTES,
+            (Access::Rows | Access::Columns, _) if a.far => 2 * block_bytes,
+            // Nothing prefetches the first block, which a few strips would wait for.
+            (Access::InPlace, _) if m <= 4 * FEW_ROWS && a.bounds == Bounds::NONE => block_bytes / 4,
+            _ => block_bytes,
         };
         let width = (block_bytes / (words * word))
             .saturating_sub(tiles.width() / 2)
@@ -175,8 +176,7 @@ impl Blocked {
         let splits = 1 << splits.ilog2();
         let staged = splits == 1 && (narrowed || !c.columns.is_linear() || c.columns.run.stride != 1);
         let waiting = staged && depth < k;
-        let height =
-            if waiting { (STAGE_BYTES / (width * tiles.sum)).next_multiple_of(24).min(m) } else { m };
+        let height = if waiting { (l2 / 4 / (width * tiles.sum)).next_multiple_of(24).min(m) } else { m };
 
         let mut size = 0;
         let a_rows = match a_access {

@@ -20,8 +20,6 @@ pub(super) struct Grid {
 pub(super) struct Demand {
     pub rows: usize,
     pub threads: usize,
-    /// Whether the columns must be in as few parts as they can.
-    pub whole_rows: bool,
     pub may_share: bool,
 }
 
@@ -41,7 +39,7 @@ impl Blocked {
         choice.get_or_insert_with(|| (demand, self.fastest_grid(demand, least))).1
     }
 
-    fn fastest_grid(&self, Demand { rows: m, threads, whole_rows, may_share }: Demand, least: Grid) -> Grid {
+    fn fastest_grid(&self, Demand { rows: m, threads, may_share }: Demand, least: Grid) -> Grid {
         let (tiles, n) = (&self.arithmetic.tiles, self.c.columns.len);
         let (strips, panels) = (m.div_ceil(tiles.height(n)), n.div_ceil(tiles.width()));
         let others = self.c.batch.len * self.splits;
@@ -70,7 +68,7 @@ impl Blocked {
             && threads > 2
             && self.b_access != Access::InPlace
             && self.shared_bytes() <= threads * self.needs.thread_scratch;
-        let most_across = if whole_rows { least.across } else { panels.min(least.across + threads) };
+        let most_across = panels.min(least.across + threads);
         let grids = (least.across..=most_across).flat_map(|across| {
             let fill = |rounds: usize| rounds * threads / (others * across);
             let downs = [1, fill(1), fill(1) + 1, fill(2), fill(4), fill(8), threads, 4 * threads];
@@ -84,8 +82,7 @@ impl Blocked {
 
     pub(super) fn borrowed_scratch(&self, threads: usize) -> usize {
         let (rows, threads) = (self.c.rows.len, worthwhile(threads, self.needs.cost_ns));
-        let shares =
-            |whole_rows| self.grid(Demand { rows, threads, whole_rows, may_share: true }).shares_panels;
-        if shares(false) || shares(true) { self.shared_bytes() } else { 0 }
+        let shares = self.grid(Demand { rows, threads, may_share: true }).shares_panels;
+        if shares { self.shared_bytes() } else { 0 }
     }
 }

@@ -148,11 +148,6 @@ impl Index {
         self.run.len >= self.len
     }
 
-    /// Whether every offset is a multiple of `unit`.
-    pub fn is_aligned(&self, unit: usize) -> bool {
-        self.axes.iter().all(|&(size, step)| size == 1 || step.offset.unsigned_abs().is_multiple_of(unit))
-    }
-
     #[inline(always)]
     pub fn point(&self, number: usize) -> Point {
         locate(&self.axes, number)

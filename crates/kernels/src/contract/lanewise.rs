@@ -20,6 +20,8 @@ const TERMS: usize = 64;
 const RUN: usize = 512 * TERMS;
 /// The sums that wait in scratch between passes.
 const WAITING: usize = 2048;
+/// The places that share each load of `b`, where they have the same one.
+const TOGETHER: usize = 4;
 /// How far ahead the input and the output are prefetched.
 const AHEAD_BYTES: usize = 4096;
 
@@ -105,30 +107,15 @@ impl Lanewise {
         })
     }
 
-    /// Whether blocks are ranges of the output that start and end at multiples of `grain`.
-    pub fn finishes_in(&self, grain: usize) -> bool {
-        let (c, lanes) = (&self.places[2], self.lane.size);
-        let dense = c.is_linear() && c.run.stride == lanes as isize;
-        dense
-            && self.block.1 >= lanes
-            && [lanes, self.origin.c as usize].iter().all(|at| at.is_multiple_of(grain))
-    }
-
     pub unsafe fn run(&self, arrays: &Arrays, env: &Env) {
         let ((height, width), places, lanes) = (self.block, self.places[2].len, self.lane.size);
-        let (across, epilogue) = (lanes.div_ceil(width), env.epilogue);
+        let across = lanes.div_ceil(width);
         for_ranges(env.parallel, places.div_ceil(height) * across, self.needs.cost_ns, &|blocks, scratch| {
             for block in blocks {
                 let (place, lane) = (block / across * height, block % across * width);
                 let rows = place..places.min(place + height);
                 // SAFETY: blocks are separate parts of the output.
-                unsafe {
-                    (self.run_block)(self, arrays, rows.clone(), lane..lanes.min(lane + width), scratch)
-                };
-                if let Some(epilogue) = epilogue {
-                    let origin = self.origin.c as usize;
-                    (epilogue.run)(origin + rows.start * lanes, origin + rows.end * lanes);
-                }
+                unsafe { (self.run_block)(self, arrays, rows, lane..lanes.min(lane + width), scratch) };
             }
         });
     }
@@ -203,13 +190,49 @@ unsafe fn run_block<
                 plan.isa,
                 #[inline(always)]
                 |isa| {
+                    let (mut ahead, mut shared) = ([(origin.a, b, c); TOGETHER], 0);
                     for place in 0..places.len() {
-                        let at = origin.a + walks[0].step();
-                        let (a, b) = (
-                            a.wrapping_offset(at.offset),
-                            b.wrapping_offset(origin.b.offset + walks[1].step().offset),
-                        );
-                        let c = c.offset(origin.c + walks[2].step().offset).add(lanes.start);
+                        if place % TOGETHER == 0 {
+                            let count = TOGETHER.min(places.len() - place);
+                            for next in &mut ahead[..count] {
+                                *next = (
+                                    origin.a + walks[0].step(),
+                                    b.wrapping_offset(origin.b.offset + walks[1].step().offset),
+                                    c.offset(origin.c + walks[2].step().offset).add(lanes.start),
+                                );
+                            }
+                            let is_plain = |&(at, b, _): &(Point, *mut S, _)| {
+                                b == ahead[0].1 && bounds.contain(at + least) && bounds.contain(at + most)
+                            };
+                            shared = 0;
+                            if !LONG
+                                && !PIXELS
+                                && count == TOGETHER
+                                && interior.len() == lanes.len()
+                                && ahead.iter().all(is_plain)
+                            {
+                                let (a, to) = (
+                                    ahead.map(|x| a.wrapping_offset(x.0.offset).cast_const()),
+                                    ahead.map(|x| x.2.cast()),
+                                );
+                                let pass = Pass::<S, D, LONG, PIXELS, TOGETHER> {
+                                    a,
+                                    b: ahead[0].1,
+                                    terms: all,
+                                    to,
+                                    isa,
+                                };
+                                shared = match 2 * isa.vector_bytes() / size_of::<T>() {
+                                    32 => pass.add::<T, 32>(interior.clone()),
+                                    16 => pass.add::<T, 16>(interior.clone()),
+                                    8 => pass.add::<T, 8>(interior.clone()),
+                                    _ => pass.add::<T, 4>(interior.clone()),
+                                };
+                            }
+                        }
+                        let (at, b, c) = ahead[place % TOGETHER];
+                        let (a, interior) =
+                            (a.wrapping_offset(at.offset), interior.start + shared..interior.end);
                         let sums = scratch.cast::<T>().wrapping_add(place * plan.block.1);
                         let to: *mut D = if LONG { sums.cast() } else { c.cast() };
                         for line in
@@ -218,12 +241,13 @@ unsafe fn run_block<
                             prefetch(a.wrapping_offset(reach.offset).wrapping_byte_add(AHEAD_BYTES + line));
                             prefetch(c.wrapping_byte_add(AHEAD_BYTES + line));
                         }
+                        let (a, to) = ([a.cast_const()], [to]);
                         if !interior.is_empty() {
                             let (at, mut terms) = (at + plan.lane.a * interior.start, all);
                             if !(bounds.contain(at + least) && bounds.contain(at + most)) {
                                 terms = terms_inside(points, at, bounds, &mut inside);
                             }
-                            let pass = Pass::<S, D, LONG, PIXELS> { a, b, terms, to, isa };
+                            let pass = Pass::<S, D, LONG, PIXELS, 1> { a, b, terms, to, isa };
                             let done = pass.add::<T, 64>(interior.clone());
                             let mut done = pass.add::<T, 16>(done..interior.end);
                             // Lanes that are written rather than added to can be written twice.
@@ -235,7 +259,8 @@ unsafe fn run_block<
                         }
                         for lane in (0..interior.start).chain(interior.end..lanes.len()).filter(|_| PIXELS) {
                             let terms = terms_inside(points, at + plan.lane.a * lane, bounds, &mut inside);
-                            Pass::<S, D, LONG, PIXELS> { a, b, terms, to, isa }.add::<T, 1>(lane..lane + 1);
+                            Pass::<S, D, LONG, PIXELS, 1> { a, b, terms, to, isa }
+                                .add::<T, 1>(lane..lane + 1);
                         }
                         if LONG && k.end == depth {
                             (0..lanes.len()).for_each(|i| c.add(i).write(sums.add(i).read().cast()));
@@ -263,17 +288,17 @@ fn terms_inside<'a>(
     &room[..kept]
 }
 
-/// One place's share of a pass.
-struct Pass<'a, S, D, const LONG: bool, const PIXELS: bool> {
-    a: *const S,
+/// A few places' share of a pass.
+struct Pass<'a, S, D, const LONG: bool, const PIXELS: bool, const PLACES: usize> {
+    a: [*const S; PLACES],
     b: *const S,
     /// The offsets of each term in `a` and `b`.
     terms: &'a [(isize, isize)],
-    to: *mut D,
+    to: [*mut D; PLACES],
     isa: Isa,
 }
 
-impl<S, D, const LONG: bool, const PIXELS: bool> Pass<'_, S, D, LONG, PIXELS> {
+impl<S, D, const LONG: bool, const PIXELS: bool, const PLACES: usize> Pass<'_, S, D, LONG, PIXELS, PLACES> {
     /// Handles `N` lanes at a time, and returns the first of those left over.
     #[inline(always)]
     unsafe fn add<T, const N: usize>(&self, mut lanes: Range<usize>) -> usize
@@ -285,18 +310,22 @@ impl<S, D, const LONG: bool, const PIXELS: bool> Pass<'_, S, D, LONG, PIXELS> {
         while lanes.len() >= N {
             // SAFETY: every term has these lanes.
             unsafe {
-                let mut sums = [T::ZERO; N];
+                let mut sums = [[T::ZERO; N]; PLACES];
                 for &(a, b) in self.terms {
-                    let a = self.a.wrapping_add(lanes.start).wrapping_offset(a).cast::<[S; N]>().read();
                     let b = self.b.wrapping_offset(b);
                     let b = if PIXELS { [b.read(); N] } else { b.add(lanes.start).cast::<[S; N]>().read() };
-                    for i in 0..N {
-                        sums[i] = sums[i].plus_product(a[i].cast(), b[i].cast(), self.isa);
+                    for (sums, first) in sums.iter_mut().zip(self.a) {
+                        let a = first.wrapping_add(lanes.start).wrapping_offset(a).cast::<[S; N]>().read();
+                        for i in 0..N {
+                            sums[i] = sums[i].plus_product(a[i].cast(), b[i].cast(), self.isa);
+                        }
                     }
                 }
-                for (i, &sum) in sums.iter().enumerate() {
-                    let to = self.to.add(lanes.start + i);
-                    to.write(if LONG { sum.plus(to.read().cast()) } else { sum }.cast());
+                for (sums, first) in sums.iter().zip(self.to) {
+                    for (i, &sum) in sums.iter().enumerate() {
+                        let to = first.add(lanes.start + i);
+                        to.write(if LONG { sum.plus(to.read().cast()) } else { sum }.cast());
+                    }
                 }
             }
             lanes.start += N;

@@ -22,8 +22,8 @@ mod winograd;
 
 use crate::isa::flushes_denormals;
 use crate::plan::{Kernel, Needs};
-use crate::tasks::{Shared, for_ranges};
-use crate::{Conv, Env, Gemm, GemmTypes, Isa};
+use crate::tasks::Shared;
+use crate::{Conv, Env, Gemm, GemmTypes, Machine};
 use arithmetic::Arithmetic;
 use blocked::Blocked;
 use lanewise::Lanewise;
@@ -31,19 +31,19 @@ use phlox_shape::{Error, Result};
 use problem::{Axis, Problem};
 use winograd::Winograd;
 
-pub(crate) fn plan_gemm(spec: &Gemm, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn plan_gemm(spec: &Gemm, machine: Machine) -> Result<Box<dyn Kernel>> {
     check_types(spec.types)?;
     let [batch, m, n, k] =
         [&spec.batch, &spec.m, &spec.n, &spec.k].map(|axes| axes.iter().map(Axis::from).collect());
     let origin = Axis::new(1, spec.a_offset as isize, spec.b_offset as isize, 0);
-    Ok(plan(vec![Problem { batch, m, n, k, origin, ..Problem::scalar(spec.types) }], isa))
+    Ok(plan(vec![Problem { batch, m, n, k, origin, ..Problem::scalar(spec.types) }], machine))
 }
 
-pub(crate) fn plan_conv(spec: &Conv, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn plan_conv(spec: &Conv, machine: Machine) -> Result<Box<dyn Kernel>> {
     check_types(spec.types)?;
     let problems = conv::problems(spec)?;
-    let Some(part) = Winograd::new(spec, isa) else { return Ok(plan(problems, isa)) };
-    Ok(Box::new(Contraction { outputs: part.outputs(), parts: vec![Part::Winograd(Box::new(part))] }))
+    let Some(part) = Winograd::new(spec, machine) else { return Ok(plan(problems, machine)) };
+    Ok(Box::new(Contraction { parts: vec![Part::Winograd(Box::new(part))] }))
 }
 
 fn check_types(GemmTypes { a, b, c }: GemmTypes) -> Result<()> {
@@ -53,12 +53,11 @@ fn check_types(GemmTypes { a, b, c }: GemmTypes) -> Result<()> {
     Err(Error::unimplemented(format!("a contraction of {} and {} into {}", a.name(), b.name(), c.name())))
 }
 
-fn plan(mut problems: Vec<Problem>, isa: Isa) -> Box<dyn Kernel> {
+fn plan(mut problems: Vec<Problem>, machine: Machine) -> Box<dyn Kernel> {
     problems.retain(|p| p.outputs() > 0);
     problems.iter_mut().for_each(Problem::tidy);
     Box::new(Contraction {
-        parts: problems.iter().map(|p| Part::new(p, isa, flushes_denormals())).collect(),
-        outputs: problems.iter().map(Problem::outputs).sum(),
+        parts: problems.iter().map(|p| Part::new(p, machine, flushes_denormals())).collect(),
     })
 }
 
@@ -83,12 +82,12 @@ enum Part {
 }
 
 impl Part {
-    fn new(problem: &Problem, isa: Isa, flushing: bool) -> Self {
-        if let Some(lanewise) = Lanewise::new(problem, isa) {
+    fn new(problem: &Problem, machine: Machine, flushing: bool) -> Self {
+        if let Some(lanewise) = Lanewise::new(problem, machine.isa) {
             return Self::Lanewise(Box::new(lanewise));
         }
-        let lanes = Arithmetic::new(problem.types, isa, flushing).tiles.lanes;
-        Self::Blocked(Box::new(Blocked::new(&problem.clone().orient(lanes), isa, flushing)))
+        let lanes = Arithmetic::new(problem.types, machine.isa, flushing).tiles.lanes;
+        Self::Blocked(Box::new(Blocked::new(&problem.clone().orient(lanes), machine, flushing)))
     }
 
     fn needs(&self) -> Needs {
@@ -98,19 +97,10 @@ impl Part {
             Self::Winograd(part) => part.needs,
         }
     }
-
-    fn finishes_in(&self, grain: usize) -> bool {
-        match self {
-            Self::Blocked(part) => part.finishes_in(grain),
-            Self::Lanewise(part) => part.finishes_in(grain),
-            Self::Winograd(part) => part.finishes_in(grain),
-        }
-    }
 }
 
 struct Contraction {
     parts: Vec<Part>,
-    outputs: usize,
 }
 
 impl Kernel for Contraction {
@@ -133,26 +123,15 @@ impl Kernel for Contraction {
 
     unsafe fn run(&self, buffers: &[*mut u8], env: &Env) {
         let arrays = Arrays::new(buffers[0], buffers[1], buffers[2]);
-        let parts = &self.parts;
-        let early = env.epilogue.filter(|e| parts.iter().all(|part| part.finishes_in(e.grain.max(1))));
-        let inner = &Env { epilogue: early, ..*env };
-        for part in parts {
+        for part in &self.parts {
             // SAFETY: the caller's promise.
             unsafe {
                 match part {
-                    Part::Blocked(part) => {
-                        part.run(&arrays, 0..part.c.rows.len, 0..part.a.columns.len, inner)
-                    }
-                    Part::Lanewise(part) => part.run(&arrays, inner),
-                    Part::Winograd(part) => part.run(&arrays, inner),
+                    Part::Blocked(part) => part.run(&arrays, 0..part.c.rows.len, 0..part.a.columns.len, env),
+                    Part::Lanewise(part) => part.run(&arrays, env),
+                    Part::Winograd(part) => part.run(&arrays, env),
                 }
             }
-        }
-        if let (Some(epilogue), None) = (env.epilogue, early) {
-            let (grain, outputs) = (epilogue.grain.max(1), self.outputs);
-            for_ranges(env.parallel, outputs.div_ceil(grain), 0.3 * outputs as f64, &|grains, _| {
-                (epilogue.run)(grains.start * grain, outputs.min(grains.end * grain));
-            });
         }
     }
 }

@@ -4,10 +4,10 @@ use super::blocked::Blocked;
 use super::problem::{Axis, Problem};
 use super::{Arrays, check_types};
 use crate::plan::{Kernel, Needs, Nothing};
-use crate::{Env, Isa, RaggedDot, RaggedMode};
+use crate::{Env, Machine, RaggedDot, RaggedMode};
 use phlox_shape::{ElementType, Error, Result};
 
-pub(crate) fn plan(spec: &RaggedDot, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn plan(spec: &RaggedDot, machine: Machine) -> Result<Box<dyn Kernel>> {
     check_types(spec.types)?;
     if !spec.size_type.is_integer() || spec.size_type.bits() < 8 {
         return Err(Error::unimplemented(format!("group sizes of type {}", spec.size_type.name())));
@@ -23,7 +23,7 @@ pub(crate) fn plan(spec: &RaggedDot, isa: Isa) -> Result<Box<dyn Kernel>> {
         ragged: spec.mode == RaggedMode::Contracting,
         ..Problem::scalar(spec.types)
     };
-    let product = Blocked::new(&problem, isa, false);
+    let product = Blocked::new(&problem, machine, false);
     Ok(Box::new(Ragged { spec: spec.clone(), product }))
 }
 
@@ -54,7 +54,6 @@ impl Kernel for Ragged {
 
     unsafe fn run(&self, buffers: &[*mut u8], env: &Env) {
         let RaggedDot { types, size_type, mode, batch, groups, m, n, k } = self.spec;
-        let env = &Env { epilogue: None, ..*env };
         for i in 0..batch {
             let arrays = |b: usize, c: usize| {
                 Arrays::new(

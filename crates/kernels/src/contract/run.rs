@@ -1,7 +1,7 @@
 //! Dividing a blocked product into tasks.
 
 use super::Arrays;
-use super::blocked::{BAND, Blocked, Matrix};
+use super::blocked::Blocked;
 use super::gather::Source;
 use super::grid::{Demand, Grid};
 use super::kept::Kept;
@@ -15,26 +15,12 @@ use std::ops::Range;
 const JOINED_BYTES_PER_NS: f64 = 15.0;
 
 impl Blocked {
-    /// Whether the ranges that tasks finish can be made to start and end at multiples of `grain`.
-    pub(super) fn finishes_in(&self, grain: usize) -> bool {
-        let Matrix { batch, rows, columns, origin, .. } = &self.c;
-        let whole_rows = columns.len <= self.width && batch.len * rows.len >= BAND;
-        self.splits == 1
-            && columns.is_linear()
-            && columns.run.stride == 1
-            && [columns.len, origin.offset as usize].iter().all(|at| at.is_multiple_of(grain))
-            && batch.is_aligned(grain)
-            && rows.is_aligned(grain)
-            && (whole_rows || self.arithmetic.tiles.width().is_multiple_of(grain))
-    }
-
-    /// Computes rows `m` from terms `k`. An epilogue's grain must be one that [`Self::finishes_in`] accepts.
+    /// Computes rows `m` from terms `k`.
     pub(super) unsafe fn run(&self, arrays: &Arrays, m: Range<usize>, k: Range<usize>, env: &Env) {
         let share = (m.len() * k.len().max(1)) as f64 / (self.c.rows.len * self.a.columns.len.max(1)) as f64;
         let threads = useful_threads(env.parallel, self.needs.cost_ns * share);
-        let whole_rows = env.epilogue.is_some_and(|e| !self.arithmetic.tiles.width().is_multiple_of(e.grain));
         let may_share = !k.is_empty() && k.len() == self.a.columns.len;
-        let demand = Demand { rows: m.len(), threads, whole_rows, may_share };
+        let demand = Demand { rows: m.len(), threads, may_share };
         let grid = self.grid(demand);
         let b = if self.swapped { &arrays.a } else { &arrays.b };
         // SAFETY: the caller's promise, and each copy has the size that was asked for.
@@ -77,7 +63,7 @@ impl Blocked {
         (Grid { down, across, .. }, threads): (Grid, usize),
         env: &Env,
     ) {
-        let (tiles, n, epilogue) = (&self.arithmetic.tiles, self.c.columns.len, env.epilogue);
+        let (tiles, n) = (&self.arithmetic.tiles, self.c.columns.len);
         let row_unit = if self.height < self.c.rows.len { 1 } else { tiles.height(n) };
         let (shared, sum_row) =
             (Shared::<u8>::new(env.shared_scratch), n.next_multiple_of(tiles.lanes) * tiles.sum);
@@ -118,7 +104,6 @@ impl Blocked {
                 n,
                 k: shift(part(k.len(), 16, self.splits, split), k.start),
                 sums,
-                epilogue,
                 scratch,
             };
             // SAFETY: tasks have separate blocks of the output, each within the plan's limits.

@@ -6,13 +6,9 @@ use super::gather::Source;
 use super::index::{Point, Walk};
 use super::shared::Packed;
 use super::tile::{MAX_ROWS, Segment, Strip};
-use crate::Epilogue;
 use smallvec::SmallVec;
 use std::cell::Cell;
 use std::ops::Range;
-
-/// Neighbouring finished rows are given to the epilogue together, up to about this many elements.
-const EPILOGUE_ELEMENTS: usize = 2048;
 
 type Segments = SmallVec<[Segment; MAX_SEGMENTS]>;
 
@@ -30,7 +26,6 @@ pub(super) struct Task<'a> {
     pub k: Range<usize>,
     /// Where the sums of row `m.start` go, and the bytes between rows, if not straight to the output.
     pub sums: Option<(*mut u8, usize)>,
-    pub epilogue: Option<Epilogue<'a>>,
     pub scratch: *mut u8,
 }
 
@@ -179,7 +174,7 @@ impl Task<'_> {
         let mut upcoming =
             self.upcoming(&k).map(|block| block.map(|block| (block.rows.1.len().div_ceil(strips), block)));
         let mut upcoming_panels = self.upcoming_panels(&k, strips);
-        let (mut row, mut band, mut finished) = (self.m.start, self.m.start..self.m.start, 0..0);
+        let (mut row, mut band) = (self.m.start, self.m.start..self.m.start);
         let (mut a, mut c, mut offsets) = ([self.a.base; MAX_ROWS], [self.c; MAX_ROWS], [0; MAX_ROWS]);
         // SAFETY: `a` is read in place only within its bounds. Everything else is in the areas that the plan
         // reserved, or in this task's block of the output.
@@ -241,36 +236,13 @@ impl Task<'_> {
                     &Strip { a: &a, a_step, segments, c: &c, rows, accumulate, start, ahead },
                     panels,
                 );
-                if k.end == self.k.end {
-                    self.finish_strip(&c, &offsets[..rows], &mut finished);
+                if k.end == self.k.end && plan.staged {
+                    for (&sums, &offset) in c.iter().zip(&offsets[..rows]) {
+                        plan.write_row(sums, self.c, offset, self.n.clone());
+                    }
                 }
                 row += rows;
             }
-        }
-        if let (Some(epilogue), false) = (self.epilogue, finished.is_empty()) {
-            (epilogue.run)(finished.start, finished.end);
-        }
-    }
-
-    /// `finished` is a range of the output that the epilogue has yet to see.
-    #[inline(always)]
-    unsafe fn finish_strip(&self, sums: &[*mut u8], offsets: &[isize], finished: &mut Range<usize>) {
-        if self.plan.staged {
-            for (&sums, &offset) in sums.iter().zip(offsets) {
-                // SAFETY: the row belongs to this task.
-                unsafe { self.plan.write_row(sums, self.c, offset, self.n.clone()) };
-            }
-        }
-        let Some(epilogue) = self.epilogue else { return };
-        for &offset in offsets {
-            let start = offset as usize + self.n.start;
-            if start != finished.end || finished.len() >= EPILOGUE_ELEMENTS {
-                if finished.start < finished.end {
-                    (epilogue.run)(finished.start, finished.end);
-                }
-                finished.start = start;
-            }
-            finished.end = start + self.n.len();
         }
     }
 }

@@ -28,11 +28,7 @@ fn check(
     terms: usize,
 ) {
     let inputs = vec![encode(types.a, operands[0]), encode(types.b, operands[1])];
-    let mut case = Case::new(call, inputs, vec![expected.len() * types.c.bytes()]);
-    let divisor =
-        (1..=random.pick(&[16, 100, 300])).rev().find(|&d| expected.len().is_multiple_of(d)).unwrap();
-    case.epilogue =
-        random.pick(&[None, Some(1), Some(16), Some(divisor)]).map(|grain| (grain, types.c.bytes()));
+    let case = Case::new(call, inputs, vec![expected.len() * types.c.bytes()]);
     let scale = |ty: ElementType| if ty == S8 { 128.0 } else { 1.0 };
     let error = (terms + 8) as f64 * epsilon(types.c.accumulator()) * scale(types.a) * scale(types.b);
     let rounded = |z: &Value| {

@@ -1,10 +1,9 @@
 //! Runs calls on buffers that end at an unreadable page, and checks that threads make no difference.
 
-use phlox_kernels::{Call, Comparator, Env, Epilogue, Isa, Keeper, Packing, Parallel, Plan};
+use phlox_kernels::{Call, Comparator, Env, Isa, Keeper, Machine, Packing, Parallel, Plan};
 use phlox_shape::{Complex, ElementType};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::Mutex;
 
 pub type Value = Complex<f64>;
 
@@ -206,20 +205,21 @@ pub struct Case<'a> {
     pub call: Call,
     pub inputs: Vec<Vec<u8>>,
     pub output_bytes: Vec<usize>,
-    /// The grain of an epilogue, and the size of an output element.
-    pub epilogue: Option<(usize, usize)>,
     pub comparator: Option<Comparator<'a>>,
 }
 
 impl Case<'_> {
     pub fn new(call: Call, inputs: Vec<Vec<u8>>, output_bytes: Vec<usize>) -> Self {
-        Self { call, inputs, output_bytes, epilogue: None, comparator: None }
+        Self { call, inputs, output_bytes, comparator: None }
     }
 
     /// The outputs on each instruction set.
     pub fn run(&self) -> Vec<(Isa, Vec<Vec<u8>>)> {
         let run = |isa| {
-            let plan = Plan::new(&self.call, isa).unwrap();
+            // The calls have all sorts of sizes, and so meet each size of block.
+            let mut machine = Machine::new(isa);
+            machine.l2 = 256 << (10 + (self.output_bytes[0] / 4 + isa as usize) % 4);
+            let plan = Plan::new(&self.call, machine).unwrap();
             let outputs = self.run_on(&plan, 1);
             for threads in [2, 7, 64] {
                 assert!(
@@ -245,28 +245,10 @@ impl Case<'_> {
         let parallel =
             Pool { threads, scratch: own.iter().map(|own| own.first as usize).collect(), borrowed };
 
-        // The epilogue takes its elements away, so that a later write to them, or a second visit, shows.
-        let (grain, element) = self.epilogue.unwrap_or((1, 1));
-        let (output, taken) =
-            (buffers[self.inputs.len()] as usize, Mutex::new(vec![0xff; self.output_bytes[0]]));
-        let take = |begin: usize, end: usize| {
-            let taken = &mut *taken.lock().unwrap();
-            assert!(
-                begin.is_multiple_of(grain) && (end.is_multiple_of(grain) || end * element == taken.len()),
-                "{:?}",
-                self.call
-            );
-            let swap = |(i, byte): (usize, &mut u8)| {
-                // SAFETY: the range is inside the output, as indexing `taken` checks.
-                *byte = unsafe { (output as *mut u8).add(begin * element + i).replace(0x55) }
-            };
-            taken[begin * element..end * element].iter_mut().enumerate().for_each(swap);
-        };
-        let epilogue = self.epilogue.map(|_| Epilogue { grain, run: &take });
         let keeper = (threads == 2).then_some(&Keeping as _);
-        let env = Env { epilogue, comparator: self.comparator, keeper, ..Env::new(&parallel, shared.first) };
+        let env = Env { comparator: self.comparator, keeper, ..Env::new(&parallel, shared.first) };
         // SAFETY: each buffer has the size that it was given, which is what the call describes.
-        let outputs: Vec<_> = unsafe {
+        unsafe {
             self.inputs
                 .iter()
                 .zip(&buffers)
@@ -276,12 +258,7 @@ impl Case<'_> {
             assert!(own.len() > 1 || ALLOCATIONS.get() == before, "allocations in {:?}", self.call);
             let outputs = buffers[self.inputs.len()..].iter().zip(&self.output_bytes);
             outputs.map(|(&first, &bytes)| std::slice::from_raw_parts(first, bytes).to_vec()).collect()
-        };
-        if self.epilogue.is_none() {
-            return outputs;
         }
-        assert!(outputs[0].iter().all(|&byte| byte == 0x55), "the epilogue's cover of {:?}", self.call);
-        vec![taken.into_inner().unwrap()]
     }
 
     pub fn expect_bytes(&self, expected: &[Vec<u8>]) {

@@ -83,12 +83,11 @@ impl Layer {
     }
 
     /// The outputs on each instruction set.
-    fn run(self, operands: &[Vec<Value>; 2], direct: bool, grain: Option<usize>) -> Vec<Vec<f64>> {
+    fn run(self, operands: &[Vec<Value>; 2], direct: bool) -> Vec<Vec<f64>> {
         let (inputs, outputs) =
             (operands.iter().map(|x| encode(F32, x)), self.images.iter().product::<usize>());
-        let mut case =
+        let case =
             Case::new(Call::Conv(self.conv(direct)), inputs.collect(), vec![4 * outputs * self.features[1]]);
-        case.epilogue = grain.map(|grain| (grain, 4));
         case.run()
             .iter()
             .map(|(_, outputs)| decode(F32, &outputs[0]).iter().map(|y| y.re).collect())
@@ -115,9 +114,7 @@ fn errors_stay_within_four_times_the_direct_sums() {
         }
         let exact = layer.exact(&operands);
         let error = |found: &[f64]| found.iter().zip(&exact).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
-        let grain = [None, Some(1), Some(layer.features[1]), Some(16), Some(16)][number];
-        for (found, direct) in layer.run(&operands, false, grain).iter().zip(layer.run(&operands, true, None))
-        {
+        for (found, direct) in layer.run(&operands, false).iter().zip(layer.run(&operands, true)) {
             assert!(*found != direct, "{layer:?} was computed directly");
             assert!(found.iter().all(|y| y.is_finite()) && error(found) <= 4.0 * error(&direct), "{layer:?}");
         }
@@ -133,7 +130,7 @@ fn what_is_not_finite_reaches_only_its_own_windows() {
         operands[0][at] = value.into();
     }
     let exact = layer.exact(&operands);
-    for found in layer.run(&operands, false, None) {
+    for found in layer.run(&operands, false) {
         assert!(found.iter().zip(&exact).all(|(a, b)| a.is_finite() == b.is_finite()));
     }
 }

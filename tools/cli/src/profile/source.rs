@@ -57,7 +57,7 @@ impl<'a> Source<'a> {
         let is_product = matches!(op, Op::Dot(_) | Op::RaggedDot(_) | Op::Convolution(_));
         let kind = match step.kind {
             "gemm" => "product (gemm)",
-            "kernel" | "pipeline" if is_product => "product (loop)",
+            "kernel" if is_product => "product (loop)",
             other => other,
         };
         let form = match op {

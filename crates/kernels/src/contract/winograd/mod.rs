@@ -11,7 +11,7 @@ use super::tile::{Panels, Tiles};
 use crate::isa::with_isa;
 use crate::plan::Needs;
 use crate::tasks::{Shared, for_ranges, part, reserve, useful_threads};
-use crate::{Conv, ConvDim, Env, GemmTypes, Isa, Packing};
+use crate::{Conv, ConvDim, Env, GemmTypes, Isa, Machine, Packing};
 use phlox_shape::ElementType::F32;
 use task::Task;
 use transform::BLOCK;
@@ -38,6 +38,8 @@ pub(super) struct Winograd {
     /// The tiles along each, and in all.
     grid: [usize; 2],
     count: usize,
+    /// The most tiles in a task, and input features in a product.
+    height: usize,
     depth: usize,
     packing: Packing,
     /// Where each of a row's four matrices of inputs is in a task's scratch, each of its products, and a spare pixel.
@@ -48,7 +50,7 @@ pub(super) struct Winograd {
 }
 
 impl Winograd {
-    pub fn new(conv: &Conv, isa: Isa) -> Option<Self> {
+    pub fn new(conv: &Conv, Machine { isa, l2, .. }: Machine) -> Option<Self> {
         let mut dims: [ConvDim; 2] = conv.spatial.clone().try_into().ok()?;
         dims.sort_by_key(|dim| std::cmp::Reverse(dim.output.stride));
         let (inputs, outputs) = (conv.input_feature.size, conv.output_feature.size);
@@ -72,6 +74,8 @@ impl Winograd {
         suits.then_some(())?;
 
         let tiles = Tiles::of(F32, isa);
+        // A tile has four rows of inputs and four of products, and the weights take as much again.
+        let height = TILES.min(l2 / (32 * (DEPTH + COLUMNS)));
         let depth = inputs.div_ceil(inputs.div_ceil(DEPTH));
         let (width, mut size) = (outputs.next_multiple_of(tiles.width().max(BLOCK)), 0);
         let kernel = [conv.kernel_input, conv.kernel_output, dims[0].kernel, dims[1].kernel];
@@ -80,7 +84,7 @@ impl Winograd {
         let form = form.into_iter().chain(kernel.iter().flat_map(|dim| [dim.size as isize, dim.stride]));
         let packing = Packing { bytes: 16 * inputs * width * 4, form: form.collect() };
         let mut matrices =
-            |columns: usize| [(); 4].map(|()| reserve(&mut size, TILES * columns * 4 + STAGGER));
+            |columns: usize| [(); 4].map(|()| reserve(&mut size, height * columns * 4 + STAGGER));
         let areas = (matrices(depth.next_multiple_of(BLOCK)), matrices(width.min(COLUMNS)));
         let spare = reserve(&mut size, COLUMNS * 4);
         let each = (16 * inputs * width) as f64 * 0.16 / tiles.lanes as f64 + (inputs + outputs) as f64;
@@ -91,6 +95,7 @@ impl Winograd {
             dims,
             grid,
             count,
+            height,
             depth,
             inputs: areas.0,
             products: areas.1,
@@ -102,16 +107,6 @@ impl Winograd {
             },
             packing,
         })
-    }
-
-    pub fn outputs(&self) -> usize {
-        let [rows, columns] = self.dims.each_ref().map(|dim| dim.output.size);
-        self.conv.output_batch.size * rows * columns * self.conv.output_feature.size
-    }
-
-    pub fn finishes_in(&self, grain: usize) -> bool {
-        let outputs = self.conv.output_feature.size;
-        outputs.is_multiple_of(grain) && (outputs <= COLUMNS || self.tiles.width().is_multiple_of(grain))
     }
 
     /// One of the 16 matrices of the transformed weights, from an input feature and the first output feature of a panel.
@@ -155,7 +150,6 @@ impl Winograd {
         }
     }
 
-    /// An epilogue's grain must be one that [`Self::finishes_in`] accepts.
     pub unsafe fn run(&self, arrays: &Arrays, env: &Env) {
         let (inputs, outputs) = (self.conv.input_feature.size, self.conv.output_feature.size);
         let mut transform = |to: *mut u8| {
@@ -195,11 +189,11 @@ impl Winograd {
     }
 
     /// The parts that the tiles and the output features are cut into.
-    fn parts(&self, threads: usize, whole_pixels: bool) -> (usize, usize) {
+    fn parts(&self, threads: usize) -> (usize, usize) {
         let (outputs, width) = (self.conv.output_feature.size, self.tiles.width());
         let (height, panels) = (self.tiles.height(outputs), outputs.div_ceil(width));
         let (strips, least) = (self.count.div_ceil(height), outputs.div_ceil(COLUMNS));
-        let fewest = strips.div_ceil(TILES / height);
+        let fewest = strips.div_ceil(self.height / height);
         // A task fetches its weights as if it had more tiles, and transforms its tiles as if it had more features.
         let time = |&(down, across): &(usize, usize)| {
             let task =
@@ -207,7 +201,7 @@ impl Winograd {
             (down * across).div_ceil(threads) * task
         };
         let acrosses = [least, 2 * least, 4 * least, 8 * least].map(|across| across.min(panels));
-        let grids = acrosses[..if whole_pixels { 1 } else { 4 }].iter().flat_map(|&across| {
+        let grids = acrosses.iter().flat_map(|&across| {
             let filling = (fewest * across).next_multiple_of(threads) / across;
             [fewest, filling.clamp(fewest, strips)].map(|down| (down, across))
         });
@@ -215,9 +209,9 @@ impl Winograd {
     }
 
     unsafe fn multiply(&self, arrays: &Arrays, weights: &Shared<u8>, env: &Env) {
-        let (outputs, width, epilogue) = (self.conv.output_feature.size, self.tiles.width(), env.epilogue);
+        let (outputs, width) = (self.conv.output_feature.size, self.tiles.width());
         let threads = useful_threads(env.parallel, self.needs.cost_ns);
-        let (down, across) = self.parts(threads, epilogue.is_some_and(|e| !width.is_multiple_of(e.grain)));
+        let (down, across) = self.parts(threads);
         let tasks = down * across;
         let bundles = tasks.min(if threads < env.parallel.threads() { threads } else { 16 * threads });
         env.parallel.run(bundles, &|bundle, scratch| {
@@ -229,7 +223,6 @@ impl Winograd {
                     output: arrays.c.get().cast(),
                     tiles: part(self.count, self.tiles.height(outputs), down, number % down),
                     n: part(outputs, width, across, number / down),
-                    epilogue,
                     scratch,
                 };
                 // SAFETY: tasks have separate parts of the output, each within the plan's limits.

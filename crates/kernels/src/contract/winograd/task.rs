@@ -2,7 +2,6 @@
 
 use super::transform::{self, BLOCK, INPUT_ROWS, OUTPUT_SIGNS};
 use super::{DEPTH, TILES, Winograd};
-use crate::Epilogue;
 use crate::contract::ahead::{Lines, UpcomingPanels};
 use crate::contract::task::strip_rows;
 use crate::contract::tile::{MAX_ROWS, Segment, Strip};
@@ -27,7 +26,6 @@ pub(super) struct Task<'a> {
     pub tiles: Range<usize>,
     /// The output features.
     pub n: Range<usize>,
-    pub epilogue: Option<Epilogue<'a>>,
     pub scratch: *mut u8,
 }
 
@@ -63,7 +61,6 @@ impl Task<'_> {
                 }
             }
         }
-        self.finish(&places);
     }
 
     /// The bytes between tiles in the matrices of inputs and of products.
@@ -151,24 +148,5 @@ impl Task<'_> {
                 }
             }
         }
-    }
-
-    /// Gives the epilogue every pixel, and neighbouring ones together.
-    fn finish(&self, places: &[Place]) {
-        let Some(epilogue) = self.epilogue else { return };
-        let pixels = (0..2).flat_map(|i| {
-            places.iter().flat_map(move |&[image, y, x]| [x, x + 1].map(|x| [image, y + i, x]))
-        });
-        let mut pending = 0..0;
-        for start in pixels.filter_map(|place| self.pixel(place)) {
-            if start != pending.end {
-                if !pending.is_empty() {
-                    (epilogue.run)(pending.start, pending.end);
-                }
-                pending.start = start;
-            }
-            pending.end = start + self.n.len();
-        }
-        (epilogue.run)(pending.start, pending.end);
     }
 }
