@@ -2,6 +2,7 @@
 
 use super::transform::{self, BLOCK, INPUT_ROWS, OUTPUT_SIGNS};
 use super::{DEPTH, TILES, Winograd};
+use crate::ConvDim;
 use crate::contract::ahead::{Lines, UpcomingPanels};
 use crate::contract::task::strip_rows;
 use crate::contract::tile::{MAX_ROWS, Segment, Strip};
@@ -17,6 +18,13 @@ static ZEROS: [f32; DEPTH] = [0.0; DEPTH];
 
 /// A tile's image, and the row and column of its first output.
 type Place = [usize; 3];
+
+/// A tile, with the offsets of its first input and output if all the others are within their images too.
+struct Tile {
+    place: Place,
+    input: Option<isize>,
+    output: Option<usize>,
+}
 
 pub(super) struct Task<'a> {
     pub plan: &'a Winograd,
@@ -34,8 +42,23 @@ impl Task<'_> {
     /// The ranges must be within the plan's limits, and their part of the output be this task's alone.
     pub unsafe fn run(&self) {
         let (plan, [down, across]) = (self.plan, self.plan.grid);
-        let place = |tile: usize| [tile / across / down, tile / across % down * 2, tile % across * 2];
-        let places = SmallVec::<[Place; TILES.next_power_of_two()]>::from_iter(self.tiles.clone().map(place));
+        let first = self.tiles.start;
+        let mut place = [first / across / down, first / across % down * 2, first % across * 2];
+        let mut places = SmallVec::<[Tile; TILES.next_power_of_two()]>::new();
+        for _ in self.tiles.clone() {
+            let [image, y, x] = place;
+            let (input, output) = (self.source([image, y + 3, x + 3]), self.pixel([image, y + 1, x + 1]));
+            places.push(Tile {
+                place,
+                input: input.and(self.source(place)),
+                output: output.and(self.pixel(place)),
+            });
+            place = match (x + 2 < 2 * across, y + 2 < 2 * down) {
+                (true, _) => [image, y, x + 2],
+                (false, true) => [image, y + 2, 0],
+                (false, false) => [image + 1, 0, 0],
+            };
+        }
         let inputs = plan.conv.input_feature.size;
         let blocks = inputs.div_ceil(plan.depth);
         // What each call of the microkernels multiplies by, in turn: a matrix and its rows.
@@ -68,23 +91,32 @@ impl Task<'_> {
         [self.plan.depth.next_multiple_of(BLOCK), self.n.len().next_multiple_of(BLOCK)].map(|len| 4 * len)
     }
 
+    /// The offset of a pixel of the padded input, unless it is padding.
     #[inline(always)]
-    unsafe fn transform_inputs(&self, places: &[Place], row: usize, k: Range<usize>) {
-        let (Winograd { conv, dims, inputs, .. }, (first, second, sign)) = (self.plan, INPUT_ROWS[row]);
-        let offset = |dim: usize, at: usize| {
-            let at =
-                at.checked_add_signed(-dims[dim].low as isize).filter(|&at| at < dims[dim].input.size)?;
-            Some(at as isize * dims[dim].input.stride)
+    fn source(&self, [image, y, x]: Place) -> Option<isize> {
+        let offset = |dim: &ConvDim, at: usize| {
+            let at = at.checked_add_signed(-dim.low as isize).filter(|&at| at < dim.input.size)?;
+            Some(at as isize * dim.input.stride)
         };
-        for (tile, &[image, y, x]) in places.iter().enumerate() {
-            let origin =
-                self.input.wrapping_offset(image as isize * conv.input_batch.stride).wrapping_add(k.start);
+        let Winograd { conv, dims, .. } = self.plan;
+        Some(image as isize * conv.input_batch.stride + offset(&dims[0], y)? + offset(&dims[1], x)?)
+    }
+
+    #[inline(always)]
+    unsafe fn transform_inputs(&self, places: &[Tile], row: usize, k: Range<usize>) {
+        let (Winograd { dims, inputs, .. }, (first, second, sign)) = (self.plan, INPUT_ROWS[row]);
+        let (origin, rows) = (self.input.wrapping_add(k.start), [first, second]);
+        let near: [[isize; 4]; 2] =
+            rows.map(|i| from_fn(|j| i as isize * dims[0].input.stride + j as isize * dims[1].input.stride));
+        for (tile, &Tile { place: [image, y, x], input, .. }) in places.iter().enumerate() {
             let mut pixels = [[ZEROS.as_ptr(); 4]; 2];
-            for (pixels, y) in pixels.iter_mut().zip([y + first, y + second]) {
-                for (j, pixel) in pixels.iter_mut().enumerate() {
-                    if let (Some(y), Some(x)) = (offset(0, y), offset(1, x + j)) {
-                        *pixel = origin.wrapping_offset(y + x);
-                    }
+            if let Some(corner) = input {
+                (0..8)
+                    .for_each(|n| pixels[n / 4][n % 4] = origin.wrapping_offset(corner + near[n / 4][n % 4]));
+            } else {
+                for (i, j) in (0..8).map(|n| (n / 4, n % 4)) {
+                    let at = self.source([image, y + rows[i], x + j]);
+                    pixels[i][j] = at.map_or(ZEROS.as_ptr(), |at| origin.wrapping_offset(at));
                 }
             }
             let to = from_fn(|j| self.scratch.wrapping_add(inputs[j] + tile * self.steps()[0]).cast());
@@ -128,16 +160,20 @@ impl Task<'_> {
     }
 
     #[inline(always)]
-    unsafe fn transform_outputs(&self, places: &[Place], row: usize) {
+    unsafe fn transform_outputs(&self, places: &[Tile], row: usize) {
         let spare = self.scratch.wrapping_add(self.plan.spare).cast();
-        for (tile, &[image, y, x]) in places.iter().enumerate() {
+        let [down, across] = self.plan.dims.each_ref().map(|dim| dim.output.stride as usize);
+        for (tile, &Tile { place: [image, y, x], output, .. }) in places.iter().enumerate() {
             let products =
                 |j: usize| self.scratch.wrapping_add(self.plan.products[j] + tile * self.steps()[1]);
             let from = from_fn(|j| products(j).cast_const().cast());
             for (i, sign) in OUTPUT_SIGNS[row].into_iter().enumerate().filter(|(_, sign)| *sign != 0.0) {
                 let pixel =
                     |x| self.pixel([image, y + i, x]).map_or(spare, |at| self.output.wrapping_add(at));
-                let to = [pixel(x), pixel(x + 1)];
+                let to = match output.map(|corner| self.output.wrapping_add(corner + i * down)) {
+                    Some(first) => [first, first.wrapping_add(across)],
+                    None => [pixel(x), pixel(x + 1)],
+                };
                 // SAFETY: each pixel is this task's, or the spare one.
                 unsafe {
                     if i == row {
