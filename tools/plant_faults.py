@@ -44,8 +44,8 @@ FAULTS = [
     Fault(
         "fusion: a result overwrites an operand that is read at other places",
         "crates/codegen/src/fuse/step.rs",
-        "id != old || access.path == 0",
-        "id != old || access.path != 1",
+        "id != old || reading.path == 0",
+        "id != old || reading.path != 1",
     ),
     Fault(
         "nests: a window's halo is off by one",
@@ -78,7 +78,7 @@ FAULTS = [
         "if region.has_halos() && tiles < 3 { 1 } else",
     ),
     Fault(
-        "layouts: a window keeps its old order",
+        "layouts: a convolution keeps its old spatial dimensions",
         "crates/passes/src/channels.rs",
         "renumber([&mut image.batch, &mut image.feature].into_iter().chain(&mut image.spatial), order);",
         "renumber([&mut image.batch, &mut image.feature], order);",
@@ -90,8 +90,8 @@ FAULTS = [
         "vector",
     ),
     Fault(
-        "blocks: the rows of a turned block are exchanged",
-        "crates/codegen/src/emit/blocks.rs",
+        "patches: the rows of a turned patch are exchanged",
+        "crates/codegen/src/emit/patch.rs",
         "row % 2 * height / 2",
         "(row + 1) % 2 * height / 2",
     ),

@@ -177,7 +177,7 @@ impl<'b> Indices<'b> {
     }
 
     /// The same as `height` runs of `width` positions, which start `step` apart.
-    pub fn block(&mut self, base: Index, (height, width): (usize, usize), step: usize) -> Index {
+    pub fn patch(&mut self, base: Index, (height, width): (usize, usize), step: usize) -> Index {
         let lanes = self.run(Index::default(), height * width);
         let (row, column) = self.divide(&lanes, width as i64);
         base + row * step as i64 + column

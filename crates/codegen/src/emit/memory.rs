@@ -2,8 +2,8 @@
 
 use super::{
     Emitter,
-    blocks::{join, turn},
     index::{Index, Parts},
+    patch::{join, turn},
 };
 use crate::element::{Element, stored_kind};
 use crate::kir::{Access, Kind, Val};
@@ -78,7 +78,7 @@ impl<'b> Emitter<'_, 'b> {
         let (low, high) = self.indices.range(at);
         let narrow = low.saturating_abs().max(high).max(size as i64) < i64::from(i32::MAX / 2);
         let source = Source { base, size, safe, kind: if narrow { Kind::I32 } else { Kind::I64 }, load };
-        let Some((height, width)) = self.block_of(&parts) else { return self.load_lanes(&source, &parts) };
+        let Some((height, width)) = self.patch_of(&parts) else { return self.load_lanes(&source, &parts) };
         let pattern = &parts.pattern;
         let is_turned = (width..pattern.len()).all(|lane| pattern[lane] == pattern[lane - width] + 1);
         let mut some = |pattern: Vec<i64>| {
@@ -92,9 +92,9 @@ impl<'b> Emitter<'_, 'b> {
         join(&Vec::from_iter(pattern.chunks(width).map(|row| some(row.to_vec()))))
     }
 
-    /// The block that these lanes are, if each one's place in it is known.
-    fn block_of(&self, parts: &Parts) -> Option<(usize, usize)> {
-        self.block.filter(|(height, width)| parts.varying.is_none() && parts.pattern.len() == height * width)
+    /// The patch that these lanes are, if each one's place in it is known.
+    fn patch_of(&self, parts: &Parts) -> Option<(usize, usize)> {
+        self.patch.filter(|(height, width)| parts.varying.is_none() && parts.pattern.len() == height * width)
     }
 
     fn load_lanes(
@@ -134,7 +134,7 @@ impl<'b> Emitter<'_, 'b> {
     /// Writes elements at distinct positions, all within the array.
     pub fn store(&mut self, base: Val<'b>, shape: &ArrayShape, at: &Index, value: Element<'b>) {
         let parts = self.indices.parts(at);
-        let Some((_, width)) = self.block_of(&parts) else {
+        let Some((_, width)) = self.patch_of(&parts) else {
             return self.store_lanes(base, shape.ty(), &parts, value);
         };
         for (row, pattern) in parts.pattern.chunks(width).enumerate() {

@@ -1,24 +1,24 @@
-//! The one emitter: turns a stage of fused HLO into vector loops.
+//! The one emitter: turns a statement of fused HLO into vector loops.
 //!
 //! Every op is a function from a position in its result to an element, and the positions hold a lane
 //! number. A [`Schedule`] says how the loops walk the positions; [`schedule`] picks one by trying several.
 
-mod blocks;
 mod index;
 mod memory;
 mod movement;
-mod nest;
+mod patch;
 mod prefetch;
 mod reduce;
 mod scatter;
 mod schedule;
+mod statement;
 mod sums;
 mod walk;
 
 pub(crate) use index::gcd;
-pub(crate) use nest::{Form, Stage, Stream};
 pub(crate) use reduce::{is_unrolled, monoid};
-pub(crate) use schedule::{Placement, Plan};
+pub(crate) use schedule::{Placement, Schedules};
+pub(crate) use statement::{Form, Statement, Stream};
 
 use crate::array;
 use crate::element::{self, Element};
@@ -46,8 +46,8 @@ struct Emitter<'a, 'b> {
     schedule: Schedule,
     indices: Indices<'b>,
     known: FxHashMap<(InstrId, Index), Elements<'b>>,
-    /// The rows and columns that the lanes stand for, within a walk by blocks.
-    block: Option<(usize, usize)>,
+    /// The rows and columns that the lanes stand for, within a walk by patches.
+    patch: Option<(usize, usize)>,
     notes: Notes,
     failure: Option<Error>,
 }
@@ -71,7 +71,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             schedule,
             indices,
             known,
-            block: None,
+            patch: None,
             notes: Notes::default(),
             failure: None,
         }

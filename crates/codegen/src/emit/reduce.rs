@@ -92,12 +92,12 @@ struct Member<'a> {
     monoid: Option<Vec<(BinaryOp, u128)>>,
 }
 
-/// The stage's reductions that need a loop. The fuser gives them all the same dimensions.
+/// The statement's reductions that need a loop. The fuser gives them all the same dimensions.
 pub(super) fn looped(body: &Computation) -> impl Iterator<Item = (InstrId, &Instruction)> {
     body.iter().filter(|(_, x)| matches!(x.op, Op::Reduce { .. }) && !is_unrolled(body, x))
 }
 
-/// Whether the stage's reductions can keep (several partial results, partial results in lanes).
+/// Whether the statement's reductions can keep (several partial results, partial results in lanes).
 pub(super) fn freedom(module: &Module, body: &Computation) -> (bool, bool) {
     let is_monoid = |x: &Instruction| x.op.called().all(|reducer| monoid(&module[reducer]).is_some());
     (

@@ -174,7 +174,7 @@ impl<'b> Emitter<'_, 'b> {
     }
 
     /// Fills the staging for `count` windows from number `first`.
-    fn stage(&mut self, w: &Windows, (first, count): (&Index, usize), staging: &Staging<'b>) {
+    fn statement(&mut self, w: &Windows, (first, count): (&Index, usize), staging: &Staging<'b>) {
         let register = self.schedule.register;
         self.walk(count, Tiling::flat(register), Default::default(), &mut |e, at, lanes, state| {
             let numbers = e.indices.run(first.clone() + at.clone(), lanes);
@@ -210,7 +210,7 @@ impl<'b> Emitter<'_, 'b> {
         (first, count): (Index, usize),
         staging: &Staging<'b>,
     ) {
-        self.stage(w, (&first, count), staging);
+        self.statement(w, (&first, count), staging);
         let (b, target) = (self.b, self.shape(w.targets[0]));
         let reach =
             w.window.0.iter().zip(&w.steps).map(|(&size, &step)| (size - 1) * step as usize).sum::<usize>();

@@ -1,10 +1,10 @@
-//! Chooses how each loop nest walks its positions, by emitting candidates and pricing the result.
+//! Chooses how each traversal walks its positions, by emitting candidates and pricing the result.
 //!
 //! Emitting costs a hundredth of what the back end does, and the price sees everything: a lane pattern that
 //! became a gather, a value that left the loop, a division that did not cancel.
 
 use super::{
-    Emitter, Form, Prefetch, Stage, Stream, gcd, reduce,
+    Emitter, Form, Prefetch, Statement, Stream, gcd, reduce,
     walk::{Tiling, Unrolled},
 };
 use crate::array;
@@ -13,7 +13,7 @@ use phlox_hlo::{Module, Op};
 use phlox_kernels::Machine;
 use phlox_shape::Result;
 
-/// Where a stage's code will be.
+/// Where a statement's code will be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Placement {
     /// In a kernel that is given part of the range.
@@ -49,13 +49,13 @@ pub(super) struct Notes {
     edges: Vec<usize>,
 }
 
-/// A stage's schedules.
+/// A statement's schedules.
 #[derive(Clone, Debug)]
-pub(crate) struct Plan {
-    nests: Vec<(usize, Schedule)>,
-    /// The estimated time of the whole stage.
+pub(crate) struct Schedules {
+    traversals: Vec<(usize, Schedule)>,
+    /// The estimated time of the whole statement.
     pub cycles: f64,
-    /// See [`Stage::bytes`].
+    /// See [`Statement::bytes`].
     pub bytes: usize,
 }
 
@@ -66,9 +66,14 @@ const UNROLLED_VECTORS: usize = 8;
 /// Past this many instructions in a loop, allocating registers takes more than linear time.
 const CROWDED: f64 = 2000.0;
 
-impl Plan {
-    pub fn new(module: &Module, stage: &Stage, machine: Machine, placement: Placement) -> Result<Self> {
-        let widths = stage
+impl Schedules {
+    pub fn new(
+        module: &Module,
+        statement: &Statement,
+        machine: Machine,
+        placement: Placement,
+    ) -> Result<Self> {
+        let widths = statement
             .body
             .iter()
             .filter(|(_, x)| array(&x.shape).elements() > 1)
@@ -76,61 +81,61 @@ impl Plan {
         let widths: Vec<_> = widths.map(|ty| ty.real().accumulator().bytes()).collect();
         // Where 64-bit indices meet 32-bit data, the data should fill its registers.
         let width = if widths.contains(&4) { 4 } else { widths.into_iter().max().unwrap_or(4) };
-        let bytes = stage.bytes();
-        let mut plan = Self { nests: Vec::new(), cycles: 0.0, bytes };
-        let nests = stage.nests();
-        for nest in nests.iter().copied().enumerate() {
+        let bytes = statement.bytes();
+        let mut schedules = Self { traversals: Vec::new(), cycles: 0.0, bytes };
+        let traversals = statement.traversals();
+        for traversal in traversals.iter().copied().enumerate() {
             let search = Search {
                 module,
-                stage,
+                statement,
                 machine,
                 placement,
-                memory_cycles: (bytes / 128 / nests.len()) as f64,
-                nest,
+                memory_cycles: (bytes / 128 / traversals.len()) as f64,
+                traversal,
                 register: machine.vector_bytes() / width,
             };
             let best = search.run()?;
-            plan.nests.push((nest.1, best.schedule));
-            plan.cycles += best.cycles;
+            schedules.traversals.push((traversal.1, best.schedule));
+            schedules.cycles += best.cycles;
         }
-        Ok(plan)
+        Ok(schedules)
     }
 
     /// The least range that is worth giving a thread.
     pub fn grain(&self) -> usize {
-        let (size, Schedule { tiling, .. }) = self.nests[0];
+        let (size, Schedule { tiling, .. }) = self.traversals[0];
         if tiling.splits_rows(size) { tiling.lanes } else { tiling.row }
     }
 
-    /// The `streams` are the kernel's buffers after the stage's own.
+    /// The `streams` are the kernel's buffers after the statement's own.
     pub fn emit<'b>(
         &self,
         module: &Module,
-        stage: &Stage,
+        statement: &Statement,
         b: &'b Builder,
         buffers: &[Val<'b>],
         range: Option<(Val<'b>, Val<'b>)>,
         streams: &[Stream],
     ) {
-        let (inputs, outputs) = buffers.split_at(stage.body.parameters().len());
-        for (nest, &(size, schedule)) in self.nests.iter().enumerate() {
-            let mut emitter = Emitter::new(module, &stage.body, b, inputs, schedule);
+        let (inputs, outputs) = buffers.split_at(statement.body.parameters().len());
+        for (traversal, &(size, schedule)) in self.traversals.iter().enumerate() {
+            let mut emitter = Emitter::new(module, &statement.body, b, inputs, schedule);
             emitter
                 .streams
                 .extend((buffers.len()..).zip(streams).map(|(number, &stream)| (b.buffer(number), stream)));
-            emitter.prefetch = Prefetch::of(&stage.body);
-            emitter.nest(stage, (nest, size), outputs, range);
+            emitter.prefetch = Prefetch::of(&statement.body);
+            emitter.traversal(statement, (traversal, size), outputs, range);
         }
     }
 }
 
 struct Search<'a> {
     module: &'a Module,
-    stage: &'a Stage,
+    statement: &'a Statement,
     machine: Machine,
     placement: Placement,
     memory_cycles: f64,
-    nest: (usize, usize),
+    traversal: (usize, usize),
     register: usize,
 }
 
@@ -152,13 +157,13 @@ impl Trial {
 
 impl Search<'_> {
     fn trial(&self, schedule: Schedule) -> Result<Trial> {
-        let (b, body) = (Builder::new(self.machine), &self.stage.body);
+        let (b, body) = (Builder::new(self.machine), &self.statement.body);
         let parameters = body.parameters().len();
-        let buffers = Vec::from_iter((0..self.stage.buffers()).map(|number| b.buffer(number)));
+        let buffers = Vec::from_iter((0..self.statement.buffers()).map(|number| b.buffer(number)));
         let mut emitter = Emitter::new(self.module, body, &b, &buffers[..parameters], schedule);
-        emitter.nest(self.stage, self.nest, &buffers[parameters..], None);
+        emitter.traversal(self.statement, self.traversal, &buffers[parameters..], None);
         let (mut notes, failure) = (std::mem::take(&mut emitter.notes), emitter.failure.take());
-        let (size, edges) = (self.nest.1, emitter.indices.edges.iter());
+        let (size, edges) = (self.traversal.1, emitter.indices.edges.iter());
         notes.edges.extend(edges.filter(|edge| edge.0 == schedule.tiling.vectors(size)).map(|edge| edge.1));
         notes.has_tests = emitter.indices.has_tests;
         drop(emitter);
@@ -178,7 +183,7 @@ impl Search<'_> {
     }
 
     fn run(&self) -> Result<Trial> {
-        let (size, register, body) = (self.nest.1, self.register, &self.stage.body);
+        let (size, register, body) = (self.traversal.1, self.register, &self.statement.body);
         let base = Schedule { register, ..Schedule::default() };
         let scalars = self.placement == Placement::Inline && size <= SCALARS;
         let Some((_, reduction)) = reduce::looped(body).next() else {
@@ -197,9 +202,9 @@ impl Search<'_> {
                 self.tile(size, &widths[..if wide { 3 } else { 1 }], &|tiling| Schedule { tiling, ..base })?;
             let unrolled = self.unroll(best.clone())?;
             let is_looped =
-                unrolled.schedule.tiling.unrolled == Unrolled::None && self.stage.form != Form::Scatter;
+                unrolled.schedule.tiling.unrolled == Unrolled::None && self.statement.form != Form::Scatter;
             return if is_looped {
-                Ok(self.between_edges(best.clone())?.or(self.by_blocks(best)?))
+                Ok(self.between_edges(best.clone())?.or(self.by_patches(best)?))
             } else {
                 Ok(unrolled)
             };
@@ -240,12 +245,12 @@ impl Search<'_> {
 
     /// How many vectors each of the reductions can carry. More accumulators than registers would spill.
     fn most_vectors(&self) -> usize {
-        let sums: usize = reduce::looped(&self.stage.body).map(|(_, x)| x.shape.leaf_count()).sum();
+        let sums: usize = reduce::looped(&self.statement.body).map(|(_, x)| x.shape.leaf_count()).sum();
         self.register.max(self.machine.vector_bytes() / 4).max(8) / sums
     }
 
     fn along(&self, length: usize, base: Schedule) -> Result<Trial> {
-        let (size, register) = (self.nest.1, self.register);
+        let (size, register) = (self.traversal.1, self.register);
         let schedule =
             |reduction, results| Schedule { along: true, reduction, tiling: Tiling::flat(results), ..base };
         let narrow = self.tile(length, &[register], &|reduction| schedule(reduction, 1))?;
@@ -255,7 +260,7 @@ impl Search<'_> {
                 .or(self.tile(length, &[2 * register, 4 * register], &|reduction| schedule(reduction, 1))?);
         }
         // Several results at once share their loads, and the shuffles that finish them.
-        let innermost = array(self.stage.body.result_shape()).dims().iter().rev().find(|&&size| size > 1);
+        let innermost = array(self.statement.body.result_shape()).dims().iter().rev().find(|&&size| size > 1);
         let most = self.most_vectors();
         let mut counts = vec![
             if most < 4 { 2 } else { 4 }.min(size),
@@ -322,7 +327,7 @@ impl Search<'_> {
                 [only] => Some([only; 2]),
                 [first, second] => Some([first, second]),
                 ref edges => {
-                    let ends = [&[0], edges, &[tiling.vectors(self.nest.1)]].concat();
+                    let ends = [&[0], edges, &[tiling.vectors(self.traversal.1)]].concat();
                     ends.windows(2).map(|pair| [pair[0], pair[1]]).max_by_key(|[start, end]| end - start)
                 }
             };
@@ -334,9 +339,9 @@ impl Search<'_> {
     }
 
     /// Takes a few rows at once, if lanes lie far apart in an operand.
-    fn by_blocks(&self, first: Trial) -> Result<Trial> {
-        // A column of a block is 16 bytes.
-        let (lanes, size) = (self.register, self.nest.1);
+    fn by_patches(&self, first: Trial) -> Result<Trial> {
+        // A column of a patch is 16 bytes.
+        let (lanes, size) = (self.register, self.traversal.1);
         let height = (16 * lanes / self.machine.vector_bytes()).min(4);
         let rows = first.notes.rows.iter().filter(|&&row| row >= lanes && size >= height * row);
         let mut best = first.clone();
@@ -350,11 +355,11 @@ impl Search<'_> {
     /// Constant positions are what lets a compiled loop keep an array in registers, and a scatter's short window
     /// is not worth a loop.
     fn unroll(&self, best: Trial) -> Result<Trial> {
-        let (size, tiling) = (self.nest.1, best.schedule.tiling);
+        let (size, tiling) = (self.traversal.1, best.schedule.tiling);
         let vectors = size.div_ceil(tiling.row) * tiling.row.div_ceil(tiling.lanes);
         let most = match self.placement {
             Placement::Inline => 2 * UNROLLED_VECTORS,
-            _ if self.stage.form == Form::Scatter => UNROLLED_VECTORS / 2,
+            _ if self.statement.form == Form::Scatter => UNROLLED_VECTORS / 2,
             _ => 1,
         };
         if vectors == 1 || vectors > most {

@@ -177,7 +177,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         visit: &mut dyn FnMut(&mut Self, Index, usize),
     ) {
         let (b, whole, tail) = (self.b, size / piece, size % piece);
-        // A piece's memory may exist only while it is in the range, so its loads must stay in here.
+        // Another thread may be writing a piece that is not in the range, so its loads must stay in here.
         let only_if = |holds: Val<'b>, then: &mut dyn FnMut()| {
             b.when(holds, || {
                 b.fence();

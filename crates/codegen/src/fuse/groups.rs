@@ -1,9 +1,9 @@
 //! Decides which arrays are stored, and which are computed where they are used.
 //!
-//! Each stored array roots a group. One sweep from the results back carries each group's accesses down to
+//! Each stored array roots a group. One sweep from the results back carries each group's readings down to
 //! the operands, so that an instruction knows every way in which it would be evaluated before it decides.
 
-use super::access::{self, Access, LOAD};
+use super::reading::{self, LOAD, Reading};
 use crate::emit::{self, Form};
 use crate::library::{self, Library};
 use crate::{array, prepare};
@@ -14,7 +14,7 @@ use phlox_shape::{Error, Result};
 /// The most instructions in a group. It bounds the emitter's recursion and the back end's time.
 pub(super) const MAX_SIZE: usize = 500;
 /// The most ways in which an op that does work is repeated.
-const MAX_ACCESSES: usize = 8;
+const MAX_READINGS: usize = 8;
 /// The cost of one more kernel, in simple ops on one element.
 const KERNEL: f64 = 400.0;
 /// Arrays up to this size are rewritten whole rather than updated or joined in memory.
@@ -24,7 +24,7 @@ const TOO_LARGE: &str = "the kernel that uses it is at the size limit";
 
 #[derive(Debug)]
 pub(super) enum Kind {
-    Stage(Form),
+    Statement(Form),
     Library(Box<Library>),
     /// An instruction that fusion leaves as it is.
     Opaque,
@@ -46,7 +46,7 @@ pub(super) struct Group {
     /// The arrays that it can store.
     pub roots: Vec<InstrId>,
     pub members: Vec<InstrId>,
-    pub reads: Vec<(InstrId, Access)>,
+    pub reads: Vec<(InstrId, Reading)>,
     /// The arrays that it updates in place.
     pub targets: Vec<InstrId>,
     /// Slices of the target that read just what is being updated.
@@ -67,7 +67,7 @@ fn is_looped(computation: &Computation, instruction: &Instruction) -> bool {
     }
 }
 
-/// The form of a stage that has this root, if the emitter knows the op.
+/// The form of a statement that has this root, if the emitter knows the op.
 fn form(computation: &Computation, instruction: &Instruction) -> Option<Form> {
     let elements = || array(&instruction.shape).elements();
     Some(match &instruction.op {
@@ -98,7 +98,7 @@ fn form(computation: &Computation, instruction: &Instruction) -> Option<Form> {
         | Op::Gather(_)
         | Op::Reduce { .. }
         | Op::ReduceWindow { .. } => Form::Map,
-        op if op.is_elementwise() || access::is_free(op) => Form::Map,
+        op if op.is_elementwise() || reading::is_free(op) => Form::Map,
         _ => return None,
     })
 }
@@ -132,7 +132,7 @@ struct Sweep<'a> {
     needed: Vec<bool>,
     /// Whether control dependencies name the instruction.
     ordered: Vec<bool>,
-    accesses: Vec<Vec<(usize, Access)>>,
+    readings: Vec<Vec<(usize, Reading)>>,
     groups: Vec<Group>,
 }
 
@@ -146,13 +146,13 @@ pub(super) fn form_groups(
     let mut sweep = Sweep {
         module,
         computation,
-        cones: access::cone_costs(computation, &users, |id| can_inline(computation, &computation[id])),
+        cones: reading::cone_costs(computation, &users, |id| can_inline(computation, &computation[id])),
         users,
         homes: Vec::with_capacity(count),
         updated: vec![false; count],
         needed: vec![false; count],
         ordered: vec![false; count],
-        accesses: vec![Vec::new(); count],
+        readings: vec![Vec::new(); count],
         groups: Vec::new(),
     };
     for (id, instruction) in computation.iter() {
@@ -183,27 +183,27 @@ fn has_effect(instruction: &Instruction, effects: &[bool]) -> bool {
 impl Sweep<'_> {
     fn visit(&mut self, id: InstrId) -> Result<()> {
         let (computation, instruction) = (self.computation, &self.computation[id]);
-        let (accesses, needed) = (std::mem::take(&mut self.accesses[id.index()]), self.needed[id.index()]);
-        if accesses.is_empty() && !needed {
+        let (readings, needed) = (std::mem::take(&mut self.readings[id.index()]), self.needed[id.index()]);
+        if readings.is_empty() && !needed {
             return Ok(());
         }
         let library = library::recognise(self.module, computation, &self.users, id);
-        let shares = self.shares_target(instruction, &accesses) && !needed;
+        let shares = self.shares_target(instruction, &readings) && !needed;
         let early = !shares && self.reads_before_update(instruction);
         let refusal = match () {
             () if library.is_some() => Some("the kernel library computes it"),
             () if early => Some("it reads an array that is then updated in place"),
-            () => self.refusal(id, &accesses),
+            () => self.refusal(id, &readings),
         };
         let inlined = refusal.is_none();
-        for &(group, access) in &accesses {
+        for &(group, reading) in &readings {
             if !inlined {
-                self.groups[group].reads.push((id, access));
+                self.groups[group].reads.push((id, reading));
             } else if shares {
                 self.groups[group].sharers.push(id);
-                self.include(group, id, access, 1);
+                self.include(group, id, reading, 1);
             } else {
-                self.include(group, id, access, 0);
+                self.include(group, id, reading, 0);
             }
         }
         if inlined && !needed {
@@ -218,7 +218,9 @@ impl Sweep<'_> {
         }
         let kind = match (library, form(computation, instruction)) {
             (Some(library), _) => Kind::Library(Box::new(library)),
-            (_, Some(form)) if !matches!(instruction.op, Op::Reshape | Op::Constant(_)) => Kind::Stage(form),
+            (_, Some(form)) if !matches!(instruction.op, Op::Reshape | Op::Constant(_)) => {
+                Kind::Statement(form)
+            }
             _ if crate::lower::runs_unfused(&instruction.op) => Kind::Opaque,
             _ => {
                 return Err(Error::unimplemented(format!(
@@ -233,12 +235,12 @@ impl Sweep<'_> {
     }
 
     /// Whether this is the slice that an in-place update replaces, read at the positions that are written.
-    fn shares_target(&self, slice: &Instruction, accesses: &[(usize, Access)]) -> bool {
-        let (Op::DynamicSlice { sizes }, &[(group, Access { path: 0, .. })]) = (&slice.op, accesses) else {
+    fn shares_target(&self, slice: &Instruction, readings: &[(usize, Reading)]) -> bool {
+        let (Op::DynamicSlice { sizes }, &[(group, Reading { path: 0, .. })]) = (&slice.op, readings) else {
             return false;
         };
         let update = &self.computation[self.groups[group].anchor];
-        matches!(self.groups[group].kind, Kind::Stage(Form::Update))
+        matches!(self.groups[group].kind, Kind::Statement(Form::Update))
             && update.operands[0] == slice.operands[0]
             && update.operands[2..] == slice.operands[1..]
             && array(&self.computation[update.operands[1]].shape).dims() == sizes
@@ -254,32 +256,32 @@ impl Sweep<'_> {
     }
 
     /// Why an instruction should not be computed in each place that evaluates it, if it should not.
-    fn refusal(&self, id: InstrId, accesses: &[(usize, Access)]) -> Option<&'static str> {
+    fn refusal(&self, id: InstrId, readings: &[(usize, Reading)]) -> Option<&'static str> {
         let instruction = &self.computation[id];
         if !can_inline(self.computation, instruction) || self.ordered[id.index()] {
             return Some("it needs a loop of its own");
         }
         let fits = |limit| {
-            accesses
+            readings
                 .iter()
-                .all(|&(group, access)| self.groups[group].size.saturating_add(access.copies) <= limit)
+                .all(|&(group, reading)| self.groups[group].size.saturating_add(reading.copies) <= limit)
         };
-        if access::is_free(&instruction.op) {
+        if reading::is_free(&instruction.op) {
             return (!fits(2 * MAX_SIZE) && !instruction.operands.is_empty()).then_some(TOO_LARGE);
         }
         // Lanes that a small array leaves empty cost as much as full ones.
         let padded = |elements: f64| elements.max(TINY as f64);
         let elements = padded(array(&instruction.shape).elements() as f64);
-        let evaluations: f64 = accesses
+        let evaluations: f64 = readings
             .iter()
-            .map(|(_, access)| padded(access.evaluations / access.copies as f64) * access.copies as f64)
+            .map(|(_, reading)| padded(reading.evaluations / reading.copies as f64) * reading.copies as f64)
             .sum();
-        let once = matches!(accesses, [(_, access)] if access.evaluations <= array(&instruction.shape).elements() as f64);
+        let once = matches!(readings, [(_, reading)] if reading.evaluations <= array(&instruction.shape).elements() as f64);
         let repeated =
             if once { 0.0 } else { (evaluations - elements) * (self.cones[id.index()] - LOAD).max(0.5) };
         let objections = [
             (self.needed[id.index()], NEEDED),
-            (accesses.len() > MAX_ACCESSES, "it is read in too many ways"),
+            (readings.len() > MAX_READINGS, "it is read in too many ways"),
             (!fits(MAX_SIZE), TOO_LARGE),
             (
                 repeated > 2.0 * LOAD * elements + KERNEL,
@@ -289,22 +291,22 @@ impl Sweep<'_> {
         objections.into_iter().find_map(|(holds, why)| holds.then_some(why))
     }
 
-    fn add_access(&mut self, id: InstrId, group: usize, access: Access) {
-        // A group's accesses arrive close together, and a repeat that is missed only overstates the cost.
-        let accesses = &mut self.accesses[id.index()];
-        let mut recent = accesses.iter().rev().take(4 * MAX_ACCESSES);
-        if !recent.any(|(other, known)| *other == group && known.path == access.path) {
-            accesses.push((group, access));
+    fn add_reading(&mut self, id: InstrId, group: usize, reading: Reading) {
+        // A group's readings arrive close together, and a repeat that is missed only overstates the cost.
+        let readings = &mut self.readings[id.index()];
+        let mut recent = readings.iter().rev().take(4 * MAX_READINGS);
+        if !recent.any(|(other, known)| *other == group && known.path == reading.path) {
+            readings.push((group, reading));
         }
     }
 
     /// Makes `id` a member, evaluating its operands from number `first` on.
-    fn include(&mut self, group: usize, id: InstrId, access: Access, first: usize) {
+    fn include(&mut self, group: usize, id: InstrId, reading: Reading, first: usize) {
         let instruction = &self.computation[id];
         self.groups[group].members.push(id);
-        self.groups[group].size = self.groups[group].size.saturating_add(access.copies);
+        self.groups[group].size = self.groups[group].size.saturating_add(reading.copies);
         for (number, &operand) in instruction.operands.iter().enumerate().skip(first) {
-            self.add_access(operand, group, access.through(self.computation, instruction, number));
+            self.add_reading(operand, group, reading.through(self.computation, instruction, number));
         }
     }
 
@@ -319,12 +321,12 @@ impl Sweep<'_> {
             {
                 sort.unwanted = (0..roots.len()).filter(|&i| !self.needed[roots[i].index()]).collect();
             }
-            if matches!(kind, Kind::Stage(Form::Map)) || matches!(instruction.op, Op::Sort { .. }) {
+            if matches!(kind, Kind::Statement(Form::Map)) || matches!(instruction.op, Op::Sort { .. }) {
                 roots.retain(|root| self.needed[root.index()]);
             }
         }
-        let whole = Access::identity(array(&instruction.shape).elements().max(1));
-        let anywhere = |evaluations: usize| Access { path: 1, evaluations: evaluations as f64, ..whole };
+        let whole = Reading::identity(array(&instruction.shape).elements().max(1));
+        let anywhere = |evaluations: usize| Reading { path: 1, evaluations: evaluations as f64, ..whole };
         let elements = |id: InstrId| array(&computation[id].shape).elements();
         let reduction = is_looped(computation, instruction).then(|| match &instruction.op {
             Op::Reduce { dims, .. } => Reduction::Dims(
@@ -353,14 +355,14 @@ impl Sweep<'_> {
                 stored.extend(library.inputs.iter().chain(library.starts.iter().map(|start| &start.scalar)));
                 group.members.extend(&library.absorbed);
             }
-            Kind::Stage(form) => {
+            Kind::Statement(form) => {
                 for (i, &operand) in instruction.operands.iter().enumerate().skip(group.targets.len()) {
-                    let access = match (form, i) {
+                    let reading = match (form, i) {
                         (Form::Map, _) => whole.through(computation, instruction, i),
-                        (Form::Update, 1) => Access::identity(elements(operand)),
-                        _ => Access { path: 2 * i as u64 + 3, ..anywhere(elements(operand)) },
+                        (Form::Update, 1) => Reading::identity(elements(operand)),
+                        _ => Reading { path: 2 * i as u64 + 3, ..anywhere(elements(operand)) },
                     };
-                    self.add_access(operand, number, access);
+                    self.add_reading(operand, number, reading);
                 }
             }
         }

@@ -48,7 +48,7 @@ impl<'a> Merger<'a> {
     }
 
     fn is_map(&self, group: usize) -> bool {
-        matches!(self.groups[group].kind, Kind::Stage(Form::Map)) && !self.groups[group].pinned
+        matches!(self.groups[group].kind, Kind::Statement(Form::Map)) && !self.groups[group].pinned
     }
 
     fn elements(&self, group: usize) -> usize {
@@ -62,8 +62,8 @@ impl<'a> Merger<'a> {
     /// Whether `reader` reads what `writer` stores only at its own position, if at all.
     fn reads_in_place(&mut self, reader: usize, writer: usize) -> bool {
         (0..self.groups[reader].reads.len()).all(|i| {
-            let (id, access) = self.groups[reader].reads[i];
-            access.path == 0 || self.owner(id) != writer
+            let (id, reading) = self.groups[reader].reads[i];
+            reading.path == 0 || self.owner(id) != writer
         })
     }
 
@@ -97,15 +97,15 @@ impl<'a> Merger<'a> {
         let mut readers: FxHashMap<(InstrId, u64), Vec<usize>> = FxHashMap::default();
         for group in (0..self.groups.len())
             .rev()
-            .filter(|&group| matches!(self.groups[group].kind, Kind::Stage(Form::Map)))
+            .filter(|&group| matches!(self.groups[group].kind, Kind::Statement(Form::Map)))
             .collect::<Vec<_>>()
         {
-            for (id, access) in self.groups[group].reads.clone() {
+            for (id, reading) in self.groups[group].reads.clone() {
                 let writer = self.owner(id);
-                if access.path == 0 && self.share_loop(group, writer) || self.bytes(id) < LARGE {
+                if reading.path == 0 && self.share_loop(group, writer) || self.bytes(id) < LARGE {
                     continue;
                 }
-                let siblings = readers.entry((id, access.path)).or_default();
+                let siblings = readers.entry((id, reading.path)).or_default();
                 for &sibling in siblings.iter().rev().take(SIBLINGS) {
                     let sibling = self.graph.find(sibling);
                     self.share_loop(group, sibling);

@@ -3,16 +3,16 @@
 //! [`groups`] decides what is stored, [`merge`] joins the groups that can share a loop, and [`step`] describes each
 //! as a `fusion` for buffer assignment and as a [`Recipe`] for lowering.
 
-mod access;
 mod extract;
 mod graph;
 mod groups;
 mod merge;
+mod reading;
 mod step;
 
-pub(crate) use access::{is_free, own_cost};
+pub(crate) use reading::{is_free, own_cost};
 
-use crate::emit::{Form, Stage};
+use crate::emit::{Form, Statement};
 use crate::nest::{Nest, Planner};
 use crate::{Options, prepare};
 use phlox_executor::program::Start;
@@ -28,8 +28,8 @@ pub struct Fused {
     pub(crate) machine: Machine,
     /// By the fusion's body.
     pub(crate) recipes: FxHashMap<ComputationId, Recipe>,
-    /// The distinct stages.
-    pub(crate) stages: Vec<Stage>,
+    /// The distinct statements.
+    pub(crate) statements: Vec<Statement>,
     /// Why each large array is in no nest.
     refusals: Vec<String>,
     decisions: Vec<Decision>,
@@ -63,8 +63,8 @@ pub(crate) enum Slot {
 pub(crate) enum Recipe {
     Nest(Nest),
     Library(Box<LibraryUse>),
-    /// A place in [`Fused::stages`]. Its buffers are the step's operands, and then its results.
-    Stage(usize),
+    /// A place in [`Fused::statements`]. Its buffers are the step's operands, and then its results.
+    Statement(usize),
 }
 
 #[derive(Debug)]
@@ -90,23 +90,23 @@ pub(crate) fn describe(Instruction { op, info, shape, .. }: &Instruction) -> Str
     format!("{} {shape}", if info.name.is_empty() { op.name() } else { &info.name }.escape_debug())
 }
 
-/// Gives equal stages one number, so that each is compiled once.
+/// Gives equal statements one number, so that each is compiled once.
 #[derive(Default)]
-struct Stages {
-    list: Vec<Stage>,
+struct Statements {
+    list: Vec<Statement>,
     numbers: FxHashMap<(Form, Structure), usize>,
     /// The first computation seen with each reducer's structure.
     reducers: FxHashMap<Structure, ComputationId>,
 }
 
-impl Stages {
-    fn number(&mut self, module: &Module, stage: Stage) -> usize {
-        let mut key = structure(&stage.body);
+impl Statements {
+    fn number(&mut self, module: &Module, statement: Statement) -> usize {
+        let mut key = structure(&statement.body);
         for callee in key.1.iter_mut().flat_map(|(op, ..)| op.called_mut()) {
             *callee = *self.reducers.entry(structure(&module[*callee])).or_insert(*callee);
         }
-        *self.numbers.entry((stage.form, key)).or_insert_with(|| {
-            self.list.push(stage);
+        *self.numbers.entry((statement.form, key)).or_insert_with(|| {
+            self.list.push(statement);
             self.list.len() - 1
         })
     }
@@ -139,7 +139,8 @@ impl Fused {
         prepare::prepare(&mut module)?;
         let recipe = |(body, nest)| (body, Recipe::Nest(nest));
         let mut recipes = nests.nests.into_iter().map(recipe).collect();
-        let (effects, mut stages, mut decisions) = (module.side_effects(), Stages::default(), Vec::new());
+        let (effects, mut statements, mut decisions) =
+            (module.side_effects(), Statements::default(), Vec::new());
         for id in prepare::executed(&module) {
             let computation = std::mem::take(&mut module[id]);
             let groups = groups(&module, &computation, &effects)?;
@@ -149,9 +150,16 @@ impl Fused {
                 stored: group.why_stored,
             }));
             let steps = step::Steps::new(&mut module, &computation, &groups, machine);
-            module[id] = steps.build(&mut stages, &mut recipes)?;
+            module[id] = steps.build(&mut statements, &mut recipes)?;
         }
-        Ok(Self { module, machine, recipes, stages: stages.list, refusals: nests.refusals, decisions })
+        Ok(Self {
+            module,
+            machine,
+            recipes,
+            statements: statements.list,
+            refusals: nests.refusals,
+            decisions,
+        })
     }
 
     /// Each nest that runs, with the computation and the instruction that it is.

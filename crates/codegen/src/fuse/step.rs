@@ -2,9 +2,9 @@
 
 use super::extract::{Region, extract};
 use super::groups::{Group, Kind};
-use super::{LibraryUse, Recipe, Slot, Stages};
+use super::{LibraryUse, Recipe, Slot, Statements};
 use crate::array;
-use crate::emit::{Form, Stage};
+use crate::emit::{Form, Statement};
 use phlox_hlo::{
     Computation, ComputationId, Fusion, FusionKind, InstrId, Instruction, Module, Op, Overwrite,
 };
@@ -43,7 +43,7 @@ impl<'a> Steps<'a> {
 
     pub fn build(
         mut self,
-        stages: &mut Stages,
+        statements: &mut Statements,
         recipes: &mut FxHashMap<ComputationId, Recipe>,
     ) -> Result<Computation> {
         for group in self.groups {
@@ -51,7 +51,7 @@ impl<'a> Steps<'a> {
                 self.map[group.anchor.index()] =
                     self.output.push(self.source[group.anchor].remapped(|id| self.map[id.index()]));
             } else {
-                let (body, recipe) = self.step(group, stages)?;
+                let (body, recipe) = self.step(group, statements)?;
                 recipes.insert(body, recipe);
             }
         }
@@ -61,7 +61,7 @@ impl<'a> Steps<'a> {
 
     /// The roots that a group writes to memory.
     fn stored(&self, group: &Group) -> Vec<InstrId> {
-        let is_optional = matches!(group.kind, Kind::Stage(Form::Map)) && !group.pinned;
+        let is_optional = matches!(group.kind, Kind::Statement(Form::Map)) && !group.pinned;
         let mut roots = group.roots.clone();
         roots.retain(|root| !is_optional || self.in_memory[root.index()]);
         roots.sort_unstable();
@@ -71,12 +71,12 @@ impl<'a> Steps<'a> {
     /// Whether a group may store `result` over `old`, because it reads that only where it writes.
     fn can_replace(&self, group: &Group, result: InstrId, old: InstrId) -> bool {
         let (new, old_shape) = (array(&self.source[result].shape), array(&self.source[old].shape));
-        matches!(group.kind, Kind::Stage(Form::Map))
+        matches!(group.kind, Kind::Statement(Form::Map))
             && (new.elements(), new.bytes()) == (old_shape.elements(), old_shape.bytes())
-            && group.reads.iter().all(|&(id, access)| id != old || access.path == 0)
+            && group.reads.iter().all(|&(id, reading)| id != old || reading.path == 0)
     }
 
-    fn step(&mut self, group: &Group, stages: &mut Stages) -> Result<(ComputationId, Recipe)> {
+    fn step(&mut self, group: &Group, statements: &mut Statements) -> Result<(ComputationId, Recipe)> {
         let (source, results) = (self.source, self.stored(group));
         let (members, updaters) = (group.members.clone(), [&group.sharers[..], &[group.anchor]].concat());
         let (body, operands) =
@@ -109,8 +109,8 @@ impl<'a> Steps<'a> {
                     elements: array(&source[group.anchor].shape).elements(),
                 }))
             }
-            &Kind::Stage(form) => {
-                Recipe::Stage(stages.number(self.module, Stage { body: body.clone(), form }))
+            &Kind::Statement(form) => {
+                Recipe::Statement(statements.number(self.module, Statement { body: body.clone(), form }))
             }
             Kind::Opaque => return Err(Error::internal("an opaque op has no step")),
         };

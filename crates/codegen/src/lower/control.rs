@@ -1,6 +1,6 @@
 //! Compiles a loop of small steps into one function, with its small arrays in registers.
 
-use super::stage::{CYCLES_PER_NS, rough_cycles};
+use super::statement::{CYCLES_PER_NS, rough_cycles};
 use super::{Lowering, number, routine::wanted};
 use crate::emit::Placement;
 use crate::fuse::Recipe;
@@ -69,13 +69,13 @@ struct Function<'b> {
 }
 
 impl<'a> Lowering<'a> {
-    /// The stage that an action is, and its buffers, if it is small enough to go in a loop's function.
-    fn inline_stage(&self, computation: &Computation, action: &Action) -> Option<(usize, Vec<BufferId>)> {
+    /// The statement that an action is, and its buffers, if it is small enough to go in a loop's function.
+    fn inline_statement(&self, computation: &Computation, action: &Action) -> Option<(usize, Vec<BufferId>)> {
         let Action::Run { instr, operands, results, .. } = action else { return None };
         let Op::Fusion(fusion) = &computation[*instr].op else { return None };
-        let Recipe::Stage(stage) = self.fused.recipes[&fusion.body] else { return None };
-        (rough_cycles(&self.fused.stages[stage]) < INLINE_CYCLES)
-            .then(|| (stage, [&operands[..], results].concat()))
+        let Recipe::Statement(statement) = self.fused.recipes[&fusion.body] else { return None };
+        (rough_cycles(&self.fused.statements[statement]) < INLINE_CYCLES)
+            .then(|| (statement, [&operands[..], results].concat()))
     }
 
     /// The routine that an action is, if it is short enough to go in a loop's function.
@@ -97,10 +97,10 @@ impl<'a> Lowering<'a> {
         for block in action.blocks() {
             let computation = &self.fused.module[block.computation];
             for inner in &block.actions {
-                if let Some((stage, _)) = self.inline_stage(computation, inner) {
-                    let stage = &self.fused.stages[stage];
-                    (survey.steps, survey.size) = (survey.steps + 1, survey.size + stage.body.len());
-                    survey.cycles += rough_cycles(stage);
+                if let Some((statement, _)) = self.inline_statement(computation, inner) {
+                    let statement = &self.fused.statements[statement];
+                    (survey.steps, survey.size) = (survey.steps + 1, survey.size + statement.body.len());
+                    survey.cycles += rough_cycles(statement);
                 } else if let Some(routine) = self.inline_routine(computation, inner) {
                     (survey.steps, survey.size) = (survey.steps + 1, survey.size + ROUTINE_SIZE);
                     survey.cycles += routine.rough_cycles();
@@ -190,18 +190,18 @@ impl<'a> Lowering<'a> {
         action: &'a Action,
     ) -> Result<()> {
         let b = function.b;
-        if let Some((stage, buffers)) = self.inline_stage(computation, action) {
-            let plan = self.stage_plan(stage, Placement::Inline)?;
+        if let Some((statement, buffers)) = self.inline_statement(computation, action) {
+            let schedules = self.schedules(statement, Placement::Inline)?;
             b.fence();
-            plan.emit(
+            schedules.emit(
                 &self.fused.module,
-                &self.fused.stages[stage],
+                &self.fused.statements[statement],
                 b,
                 &Vec::from_iter(buffers.iter().map(|id| function.homes[id])),
                 None,
                 &[],
             );
-            function.cost_ns += 1 + (plan.cycles / CYCLES_PER_NS) as u64;
+            function.cost_ns += 1 + (schedules.cycles / CYCLES_PER_NS) as u64;
             return Ok(());
         }
         let read = |home: Val, kind| b.load_fresh(kind, Access::run(home, b.index(0), 1));

@@ -3,10 +3,10 @@
 mod control;
 mod nest;
 mod routine;
-mod stage;
+mod statement;
 mod touched;
 
-use crate::emit::{self, Placement, Plan};
+use crate::emit::{self, Placement, Schedules};
 use crate::fuse::{Fused, Recipe, Slot};
 use crate::kir::Function;
 use crate::linalg::Routine;
@@ -98,7 +98,7 @@ struct Lowering<'a> {
     costs: Vec<Cost>,
     /// How many times the plan names each buffer.
     uses: Vec<usize>,
-    plans: FxHashMap<(usize, Placement), Rc<Plan>>,
+    scheduled: FxHashMap<(usize, Placement), Rc<Schedules>>,
     compiled: FxHashMap<(usize, Vec<emit::Stream>), KernelId>,
     streams: nest::Streams,
     shared: &'a mut Shared,
@@ -152,9 +152,11 @@ impl Shared {
         for action in &plan.entry.actions {
             control::each_use(action, &mut |id, _| uses[id.index()] += 1);
         }
-        let ((plans, compiled), machine, costs) = (Default::default(), self.machine, fused.module.costs());
-        let entry = Lowering { fused, plan, machine, costs, uses, plans, compiled, streams, shared: self }
-            .block(&plan.entry)?;
+        let ((scheduled, compiled), machine, costs) =
+            (Default::default(), self.machine, fused.module.costs());
+        let entry =
+            Lowering { fused, plan, machine, costs, uses, scheduled, compiled, streams, shared: self }
+                .block(&plan.entry)?;
 
         let mut locate = |buffer: &buffers::Buffer| {
             let location = match buffer.location {
@@ -271,13 +273,13 @@ impl<'a> Lowering<'a> {
                 let shapes = (Vec::from_iter(operand_shapes()), instruction.shape.leaves());
                 return self.nest(nest, (&shapes.0, &operands), (&shapes.1, &results), scratch.map(number));
             }
-            &Recipe::Stage(stage) => {
+            &Recipe::Statement(statement) => {
                 let streams = self
                     .streams
                     .take_if(|streams| streams.0 == fusion.body)
                     .map_or(Vec::new(), |streams| streams.1);
                 let (kernel, cost_ns) =
-                    self.stage(stage, [operands, results].concat(), &streams).map_err(name)?;
+                    self.statement(statement, [operands, results].concat(), &streams).map_err(name)?;
                 return Ok((Work::Kernel(kernel), cost_ns));
             }
             Recipe::Library(library) => library,

@@ -1,6 +1,6 @@
 //! A nest's step: each body's own steps, and its ports in bytes.
 
-use super::{Lowering, number, stage::rough_cycles};
+use super::{Lowering, number, statement::rough_cycles};
 use crate::array;
 use crate::emit::Stream;
 use crate::fuse::Recipe;
@@ -9,7 +9,7 @@ use phlox_executor::program::{self, BufferId, Rows, Work};
 use phlox_hlo::{ComputationId, Op};
 use phlox_shape::{Result, Shape};
 
-/// The most bytes that a stage prefetches in each of its cycles. With more it would only wait in another place.
+/// The most bytes that a statement prefetches in each of its cycles. With more it would only wait in another place.
 const PREFETCH_RATE: f64 = 8.0;
 
 /// The `fusion` of a tile that prefetches for the next tile, and what it prefetches.
@@ -37,7 +37,7 @@ fn port(port: &Port, (shapes, buffers): Arrays, is_result: bool, end: &mut usize
 }
 
 impl Lowering<'_> {
-    /// Memory would idle while a tile works in cache, so its busiest stage prefetches. Library calls do that for themselves.
+    /// Memory would idle while a tile works in cache, so its busiest statement prefetches. Library calls do that for themselves.
     fn streams(&self, span: &Span, operands: &[&Shape], results: &[&Shape]) -> Streams {
         let (fused, plan, mut parts) = (&span.body.fused, &span.body.plan, Vec::new());
         let sides = [
@@ -55,18 +55,18 @@ impl Lowering<'_> {
                 }
             }
         }
-        let mut stages = Vec::new();
+        let mut statements = Vec::new();
         for (_, x) in fused.module.entry().iter() {
             let Op::Fusion(fusion) = &x.op else { continue };
-            let Recipe::Stage(stage) = fused.recipes[&fusion.body] else { return None };
-            let (stage, mut alike) = (&fused.stages[stage], parts.clone());
-            alike.retain(|part| part.1.distance == stage.extent());
-            let bytes: usize = alike.iter().map(|part| part.1.element_bytes * stage.extent()).sum();
-            if bytes > 0 && bytes as f64 <= PREFETCH_RATE * rough_cycles(stage) {
-                stages.push((rough_cycles(stage) as u64, (fusion.body, alike)));
+            let Recipe::Statement(statement) = fused.recipes[&fusion.body] else { return None };
+            let (statement, mut alike) = (&fused.statements[statement], parts.clone());
+            alike.retain(|part| part.1.distance == statement.extent());
+            let bytes: usize = alike.iter().map(|part| part.1.element_bytes * statement.extent()).sum();
+            if bytes > 0 && bytes as f64 <= PREFETCH_RATE * rough_cycles(statement) {
+                statements.push((rough_cycles(statement) as u64, (fusion.body, alike)));
             }
         }
-        stages.into_iter().max_by_key(|stage| stage.0).map(|stage| stage.1)
+        statements.into_iter().max_by_key(|statement| statement.0).map(|statement| statement.1)
     }
 
     pub(super) fn nest(

@@ -28,7 +28,7 @@ impl Lowering<'_> {
         buffers: &[BufferId],
     ) -> (Work, u64) {
         let (rows, cost_ns) =
-            (routine.extent(), (routine.rough_cycles() / super::stage::CYCLES_PER_NS) as u64);
+            (routine.extent(), (routine.rough_cycles() / super::statement::CYCLES_PER_NS) as u64);
         let key = (routine, wanted);
         let kernel = self.shared.routines.get(&key).copied().unwrap_or_else(|| {
             let b = Builder::new(self.machine);

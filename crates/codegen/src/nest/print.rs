@@ -1,7 +1,7 @@
 //! Prints a fused module as a tree of loops.
 
 use super::{Nest, Part, Port};
-use crate::emit::{Form, Stage};
+use crate::emit::{Form, Statement};
 use crate::fuse::{Fused, Recipe};
 use phlox_hlo::{Computation, ComputationId, Instruction, Op};
 use phlox_kernels::Call;
@@ -35,9 +35,10 @@ fn port(port: &Port, shape: &Shape, first: usize, tiles: usize) -> String {
     format!("{}[{}]", array.ty(), list(dims))
 }
 
-fn verb(stage: &Stage) -> &'static str {
-    let reduces = stage.body.iter().any(|(_, x)| matches!(x.op, Op::Reduce { .. } | Op::ReduceWindow { .. }));
-    match stage.form {
+fn verb(statement: &Statement) -> &'static str {
+    let reduces =
+        statement.body.iter().any(|(_, x)| matches!(x.op, Op::Reduce { .. } | Op::ReduceWindow { .. }));
+    match statement.form {
         Form::Scatter => "scatter",
         Form::Update => "update",
         _ if reduces => "reduce",
@@ -75,8 +76,8 @@ impl Printer {
                     Recipe::Library(library) => {
                         self.line(format_args!("{} {}", call(&library.call), shapes(&x.shape)))
                     }
-                    &Recipe::Stage(stage) => {
-                        self.line(format_args!("{} {}", verb(&fused.stages[stage]), shapes(&x.shape)))
+                    &Recipe::Statement(statement) => {
+                        self.line(format_args!("{} {}", verb(&fused.statements[statement]), shapes(&x.shape)))
                     }
                 },
                 &Op::While { condition, body } => {

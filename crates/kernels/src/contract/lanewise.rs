@@ -204,31 +204,24 @@ unsafe fn run_block<
                             let is_plain = |&(at, b, _): &(Point, *mut S, _)| {
                                 b == ahead[0].1 && bounds.contain(at + least) && bounds.contain(at + most)
                             };
-                            shared = 0;
-                            if !LONG
-                                && !PIXELS
-                                && count == TOGETHER
-                                && interior.len() == lanes.len()
-                                && ahead.iter().all(is_plain)
-                            {
-                                let (a, to) = (
-                                    ahead.map(|x| a.wrapping_offset(x.0.offset).cast_const()),
-                                    ahead.map(|x| x.2.cast()),
-                                );
-                                let pass = Pass::<S, D, LONG, PIXELS, TOGETHER> {
-                                    a,
-                                    b: ahead[0].1,
-                                    terms: all,
-                                    to,
-                                    isa,
-                                };
-                                shared = match 2 * isa.vector_bytes() / size_of::<T>() {
-                                    32 => pass.add::<T, 32>(interior.clone()),
-                                    16 => pass.add::<T, 16>(interior.clone()),
-                                    8 => pass.add::<T, 8>(interior.clone()),
-                                    _ => pass.add::<T, 4>(interior.clone()),
-                                };
-                            }
+                            let is_whole =
+                                !LONG && !PIXELS && count == TOGETHER && interior.len() == lanes.len();
+                            let (a, to) = (
+                                ahead.map(|x| a.wrapping_offset(x.0.offset).cast_const()),
+                                ahead.map(|x| x.2.cast()),
+                            );
+                            let pass = Pass::<S, D, LONG, PIXELS, TOGETHER> {
+                                a,
+                                b: ahead[0].1,
+                                terms: all,
+                                to,
+                                isa,
+                            };
+                            shared = if is_whole && ahead.iter().all(is_plain) {
+                                pass.add_pairs::<T>(lanes.len())
+                            } else {
+                                0
+                            };
                         }
                         let (at, b, c) = ahead[place % TOGETHER];
                         let (a, interior) =
@@ -299,6 +292,25 @@ struct Pass<'a, S, D, const LONG: bool, const PIXELS: bool, const PLACES: usize>
 }
 
 impl<S, D, const LONG: bool, const PIXELS: bool, const PLACES: usize> Pass<'_, S, D, LONG, PIXELS, PLACES> {
+    /// As [`Self::add`] from the first lane, with two registers for each place.
+    #[inline(always)]
+    unsafe fn add_pairs<T>(&self, lanes: usize) -> usize
+    where
+        S: Cast<T>,
+        T: Number + Cast<D>,
+        D: Cast<T>,
+    {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match 2 * self.isa.vector_bytes() / size_of::<T>() {
+                32 => self.add::<T, 32>(0..lanes),
+                16 => self.add::<T, 16>(0..lanes),
+                8 => self.add::<T, 8>(0..lanes),
+                _ => self.add::<T, 4>(0..lanes),
+            }
+        }
+    }
+
     /// Handles `N` lanes at a time, and returns the first of those left over.
     #[inline(always)]
     unsafe fn add<T, const N: usize>(&self, mut lanes: Range<usize>) -> usize

@@ -1,11 +1,11 @@
-//! The loop nests of a stage: what they walk over, and where they store.
+//! The traversals of a statement: what they walk over, and where they store.
 
 use super::{Emitter, index::Index, movement::strides, reduce::results, scatter::Windows};
 use crate::array;
 use crate::kir::Val;
 use phlox_hlo::{Computation, InstrId, Op};
 
-/// How a stage writes its results.
+/// How a statement writes its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Form {
     /// Every result has the same number of elements, and all are computed together.
@@ -20,22 +20,22 @@ pub(crate) enum Form {
 
 /// The work of one kernel. Its parameters are arrays, and its root is an array or a flat tuple.
 #[derive(Clone, Debug)]
-pub(crate) struct Stage {
+pub(crate) struct Statement {
     pub body: Computation,
     pub form: Form,
 }
 
-/// An array with as many elements as a stage has positions, which the stage prefetches for the stages around it.
+/// An array with as many elements as a statement has positions, which the statement prefetches for the statements around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Stream {
     pub element_bytes: usize,
-    /// How many elements ahead of the stage's own position.
+    /// How many elements ahead of the statement's own position.
     pub distance: usize,
 }
 
-impl Stage {
-    /// The number of positions that each nest walks over.
-    pub(super) fn nests(&self) -> Vec<usize> {
+impl Statement {
+    /// The number of positions that each traversal walks over.
+    pub(super) fn traversals(&self) -> Vec<usize> {
         let (root, shape) = (&self.body[self.body.root()], |id: InstrId| array(&self.body[id].shape));
         match (self.form, Windows::of(&self.body)) {
             (_, Some(windows)) => vec![windows.size],
@@ -68,16 +68,16 @@ impl Stage {
 
     /// The end of the kernel's range.
     pub fn extent(&self) -> usize {
-        Windows::of(&self.body).map_or_else(|| self.nests().iter().sum(), |windows| windows.extent())
+        Windows::of(&self.body).map_or_else(|| self.traversals().iter().sum(), |windows| windows.extent())
     }
 }
 
 impl<'a, 'b> Emitter<'a, 'b> {
-    /// Emits nest number `nest` of `size` positions, over part of the stage's extent or else all of it.
-    pub fn nest(
+    /// Emits traversal number `traversal` of `size` positions, over part of the statement's extent or else all of it.
+    pub fn traversal(
         &mut self,
-        stage: &'a Stage,
-        (nest, size): (usize, usize),
+        statement: &'a Statement,
+        (traversal, size): (usize, usize),
         outputs: &[Val<'b>],
         mut range: Option<(Val<'b>, Val<'b>)>,
     ) {
@@ -87,11 +87,12 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let (root, results) = (&self.body[self.body.root()], results(self.body));
         let whole = array(&root.shape);
         let mut offset = 0;
-        if let (Form::Parts, &Op::Concatenate { dim }) = (stage.form, &root.op) {
+        if let (Form::Parts, &Op::Concatenate { dim }) = (statement.form, &root.op) {
             let rows: usize = whole.dims()[..dim].iter().product();
-            offset =
-                root.operands[..nest].iter().map(|&part| self.shape(part).elements() / rows).sum::<usize>()
-                    as i64;
+            offset = root.operands[..traversal]
+                .iter()
+                .map(|&part| self.shape(part).elements() / rows)
+                .sum::<usize>() as i64;
             let (row, own) = ((whole.elements() / rows) as i64, (size / rows) as i64);
             let own_before = |edge: Val<'b>| edge.udiv(row) * own + (edge.urem(row) - offset).max(0).min(own);
             range = range.map(|(start, end)| (own_before(start), own_before(end)));
@@ -103,11 +104,11 @@ impl<'a, 'b> Emitter<'a, 'b> {
                     e.b.prefetch(base, start + (distance * element_bytes + line) as i64);
                 }
             }
-            let at = match e.block {
-                Some(block) => e.indices.block(first, block, e.schedule.tiling.row / block.0),
+            let at = match e.patch {
+                Some(patch) => e.indices.patch(first, patch, e.schedule.tiling.row / patch.0),
                 None => e.indices.run(first, count),
             };
-            let (to, values) = match stage.form {
+            let (to, values) = match statement.form {
                 Form::Update => {
                     let update = root.operands[1];
                     (
@@ -116,7 +117,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
                     )
                 }
                 Form::Parts => {
-                    let part = root.operands[nest];
+                    let part = root.operands[traversal];
                     (e.view(&at, e.shape(part).dims(), &strides(whole)) + offset, vec![e.element(part, &at)])
                 }
                 // Every load comes before any store, so a result may take the place of an operand.

@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 
 /// One way in which a group evaluates an array.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Access {
+pub(super) struct Reading {
     /// Stands for the function from the group's position to the array's; 0 is the identity.
     pub path: u64,
     /// How many elements are evaluated, counting repeats.
@@ -15,7 +15,7 @@ pub(super) struct Access {
     pub copies: usize,
 }
 
-impl Access {
+impl Reading {
     pub fn identity(elements: usize) -> Self {
         Self { path: 0, evaluations: elements as f64, copies: 1 }
     }

@@ -15,7 +15,7 @@ pub(super) fn join<'b>(parts: &[Val<'b>]) -> Val<'b> {
     first.shuffle(second, 0..2 * first.lanes())
 }
 
-/// The rows of a block, from its columns. Each square is turned by itself, in shuffles that stay within 16 bytes.
+/// The rows of a patch, from its columns. Each square is turned by itself, in shuffles that stay within 16 bytes.
 pub(super) fn turn<'b>(columns: &[Val<'b>]) -> Vec<Val<'b>> {
     let (height, width) = (columns[0].lanes(), columns.len());
     let every = |first: usize| Vec::from_iter(columns[first..].iter().copied().step_by(height));
@@ -33,7 +33,7 @@ pub(super) fn turn<'b>(columns: &[Val<'b>]) -> Vec<Val<'b>> {
 }
 
 impl<'a, 'b> Emitter<'a, 'b> {
-    /// Visits whole rows of the array, which are `length` long together. What fills no block goes row by row.
+    /// Visits whole rows of the array, which are `length` long together. What fills no patch goes row by row.
     pub fn walk_band(
         &mut self,
         start: Index,
@@ -43,13 +43,13 @@ impl<'a, 'b> Emitter<'a, 'b> {
         visit: Visit<'_, 'a, 'b>,
     ) -> State<'b> {
         let (Tiling { height, lanes, .. }, columns) = (tiling, tiling.row / tiling.height);
-        let blocks = if length == tiling.row { columns / lanes } else { 0 };
-        self.block = Some((height, lanes));
-        state = self.count_to(blocks, false, state, &mut |e, block, state| {
-            visit(e, start.clone() + block * lanes as i64, height * lanes, state)
+        let patches = if length == tiling.row { columns / lanes } else { 0 };
+        self.patch = Some((height, lanes));
+        state = self.count_to(patches, false, state, &mut |e, patch, state| {
+            visit(e, start.clone() + patch * lanes as i64, height * lanes, state)
         });
-        self.block = None;
-        let (done, left) = (blocks * lanes, columns - blocks * lanes);
+        self.patch = None;
+        let (done, left) = (patches * lanes, columns - patches * lanes);
         self.count_to(if left > 0 { length / columns } else { 0 }, false, state, &mut |e, row, state| {
             let start = start.clone() + row * columns as i64 + done as i64;
             e.walk_row(start, left, Tiling::rows(left, lanes), (state, &[]), visit)
