@@ -78,6 +78,15 @@ impl<'c> Translator<'_, 'c> {
         Ok(call)
     }
 
+    fn masked_load(&self, name: &str, ty: Type, [address, mask]: [Llvm<'c>; 2]) -> Result<Llvm<'c>> {
+        Ok(self.kept_in_place(returned(self.masked(
+            name,
+            ty,
+            &[address, mask, self.ty(ty).const_zero()],
+            0,
+        )?)?))
+    }
+
     pub fn load(&self, access: Access, ty: Type) -> Result<Llvm<'c>> {
         if let (Some(offsets), None, false) = (access.offsets, access.mask, self.machine.has_gathers()) {
             return self.load_lane_by_lane(access, offsets, ty);
@@ -88,7 +97,7 @@ impl<'c> Translator<'_, 'c> {
                 return self.load_by_registers(address, mask, ty, 0..ty.lanes, access.count);
             }
             let name = if access.offsets.is_some() { "llvm.masked.gather" } else { "llvm.masked.load" };
-            return returned(self.masked(name, ty, &[address, mask, self.ty(ty).const_zero()], 0)?);
+            return self.masked_load(name, ty, [address, mask]);
         }
         let exact = self.ty(Type { lanes: access.count, ..ty });
         let loaded = self.builder.build_load(exact, address.into_pointer_value(), "")?;
@@ -130,9 +139,8 @@ impl<'c> Translator<'_, 'c> {
         count: usize,
     ) -> Result<Llvm<'c>> {
         let ty = Type { lanes: part.len(), ..whole };
-        let zero = self.ty(ty).const_zero();
         if part.start >= count {
-            return Ok(zero);
+            return Ok(self.ty(ty).const_zero());
         }
         if ty.lanes * ty.kind.bytes() > self.machine.vector_bytes() {
             let middle = part.start + ty.lanes / 2;
@@ -141,8 +149,11 @@ impl<'c> Translator<'_, 'c> {
             return self.shuffle(low?, high?, 0..ty.lanes as u64);
         }
         let start = self.context.i64_type().const_int(part.start as u64, false).into();
-        let args = [self.element(ty.kind, run, start), self.hidden_mask(mask, part, ty.kind)?, zero];
-        returned(self.masked("llvm.masked.load", ty, &args, 0)?)
+        self.masked_load(
+            "llvm.masked.load",
+            ty,
+            [self.element(ty.kind, run, start), self.hidden_mask(mask, part, ty.kind)?],
+        )
     }
 
     pub fn store(&self, access: Access, value: Value) -> Result<()> {

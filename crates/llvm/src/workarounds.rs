@@ -1,4 +1,4 @@
-//! Ways round faults in LLVM's back ends. Each has a test among the compiler's regressions.
+//! Ways round faults in LLVM. Each has a test among the compiler's regressions.
 
 use crate::translate::{Llvm, Result, Translator, returned};
 use inkwell::{IntPredicate, types::BasicType};
@@ -31,6 +31,14 @@ impl<'c> Translator<'_, 'c> {
     /// register's worth that proves to be clear, once a wide load is split, can so be loaded whole.
     pub fn load_may_lose_mask(&self, kind: Kind) -> bool {
         self.machine.isa == Isa::Avx2 && kind.bytes() >= self.machine.masked_bytes()
+    }
+
+    /// LLVM 22 folds a masked load into a choice by the same mask, and so may move it past a store. It does not look
+    /// through a `freeze`, which is no instruction.
+    pub fn kept_in_place(&self, loaded: Llvm<'c>) -> Llvm<'c> {
+        use inkwell::{llvm_sys::core::LLVMBuildFreeze, values::AsValueRef};
+        // SAFETY: the operand is a live value of this context. inkwell has no form of this instruction.
+        unsafe { Llvm::new(LLVMBuildFreeze(self.builder.as_mut_ptr(), loaded.as_value_ref(), c"".as_ptr())) }
     }
 
     /// Unless it is volatile, LLVM 22 makes the store of a choice between new and old contents a masked one. AVX2's take

@@ -29,7 +29,7 @@ pub fn module(ty: &str, callees: &str, entry: &str) -> Module {
 }
 
 #[track_caller]
-fn check_with(types: &[&str], bound: Bound, callees: &str, entry: &str) {
+pub fn check_with(types: &[&str], bound: Bound, callees: &str, entry: &str) {
     for (i, ty) in types.iter().enumerate() {
         let (module, mut random, isas) = (module(ty, callees, entry), Random(1), check::isas());
         let arguments: Vec<_> = module

@@ -1,6 +1,7 @@
 //! One small program for each kind of fault that random or outsized modules have found.
 
-use crate::programs::exact;
+use crate::check::Bound;
+use crate::programs::{check_with, exact};
 
 #[test]
 fn shuffles_of_bytes_compile() {
@@ -159,4 +160,22 @@ fn a_choice_between_old_and_new_contents_is_stored_whole() {
     compile(&module.parse().unwrap(), &options, &hooks).unwrap();
     let assembly = assembly.lock().unwrap();
     assert!(assembly.contains("vblendv") && !assembly.contains("maskmov"), "{assembly}");
+}
+
+#[test]
+fn a_masked_load_stays_before_a_later_store() {
+    let state = "(s32[], T[8], T[2])";
+    let counter = format!("s = {state} parameter(0) i = s32[] get-tuple-element(s), index=0");
+    let callees = format!(
+        "go {{ {counter} n = s32[] constant(2) ROOT r = pred[] compare(i, n), direction=NE }}
+        trip {{ {counter} x = T[8] get-tuple-element(s), index=1 y = T[2] get-tuple-element(s), index=2
+            one = s32[] constant(1) j = s32[] add(i, one) next = T[8] dynamic-update-slice(x, y, i)
+            nines = T[2] constant({{9, 9}}) ROOT r = {state} tuple(j, next, nines) }}"
+    );
+    let entry = format!(
+        "x = T[8] parameter(0) y = T[2] parameter(1) zero = s32[] constant(0) i = s32[] opt-barrier(zero)
+        s = {state} tuple(i, x, y) w = {state} while(s), condition=go, body=trip
+        ROOT r = T[8] get-tuple-element(w), index=1"
+    );
+    ["f32", "f64", "s8"].into_iter().for_each(|ty| check_with(&[ty], Bound::Equal, &callees, &entry));
 }
