@@ -1,5 +1,5 @@
 """Shows that the random modules have teeth: plants one fault at a time in a copy of the sources, and expects
-the usual seeds to catch it.
+the usual seeds, or else the file tests, to catch it.
 
 Usage: plant_faults.py [CARGO FLAGS]. The copy and its build stay in target/planted.
 """
@@ -123,7 +123,7 @@ FAULTS = [
 
 
 def first_failure(flags: list[str]) -> str | None:
-    """The first line that reports a failing seed, with the size that its module shrank to."""
+    """The first line that reports a failing seed, with the size that its module shrank to, or else a wrong file test."""
     build = ["cargo", "test", "--release", "-p", "phlox-compiler", "--test", "compiled", "--no-run", *flags]
     incremental = {**os.environ, "CARGO_INCREMENTAL": "1"}
     built = subprocess.run(build, cwd=COPY, env=incremental, capture_output=True, text=True, check=False)
@@ -141,7 +141,11 @@ def first_failure(flags: list[str]) -> str | None:
     failure = re.search(r"seed \d+ fails: .{,100}", printed)
     if failure is None and run.returncode != 0:
         sys.exit(printed)
-    return failure and f"{failure[0]} (shrunk to {len(re.findall(r'%[^ ]+ = ', printed))} instructions)"
+    if failure:
+        return f"{failure[0]} (shrunk to {len(re.findall(r'%[^ ]+ = ', printed))} instructions)"
+    files = subprocess.run([test[0], "nests::each_file"], capture_output=True, text=True, check=False)
+    wrong = re.search(r'([^/]+\.txt)": (.{,100})', files.stdout)
+    return wrong and f"no seed fails, but {wrong[1]} does: {wrong[2]}"
 
 
 def main() -> None:
