@@ -79,7 +79,7 @@ impl<'a> Steps<'a> {
     fn step(&mut self, group: &Group, statements: &mut Statements) -> Result<(ComputationId, Recipe)> {
         let (source, results) = (self.source, self.stored(group));
         let (members, updaters) = (group.members.clone(), [&group.sharers[..], &[group.anchor]].concat());
-        let (body, operands) =
+        let (mut body, mut operands) =
             extract(source, Region { members, results: &results, targets: &group.targets, updaters });
         let mut fusion = Fusion::new(FusionKind::Loop, ComputationId::new(self.module.ids().len()));
         let recipe = match &group.kind {
@@ -87,23 +87,29 @@ impl<'a> Steps<'a> {
                 let plan = Plan::new(&library.call, self.machine)
                     .map_err(|error| error.at(&source[group.anchor].info.name))?;
                 (fusion.kind, fusion.scratch_bytes) = (FusionKind::Custom, plan.shared_scratch());
-                let slot = |id: InstrId| {
-                    let number = operands.iter().position(|&other| other == id);
-                    number
-                        .map(Slot::Operand)
-                        .ok_or_else(|| Error::internal("a call reads an array that its step lacks"))
+                // A view that the call reads through for one operand may be in memory for the other.
+                let mut slot = |id: InstrId| {
+                    Slot::Operand(operands.iter().position(|&other| other == id).unwrap_or_else(|| {
+                        body.push(Instruction::new(
+                            Op::Parameter(operands.len()),
+                            &[],
+                            source[id].shape.clone(),
+                        ));
+                        operands.push(id);
+                        operands.len() - 1
+                    }))
                 };
-                let mut slots: Vec<_> = library.inputs.iter().map(|&id| slot(id)).collect::<Result<_>>()?;
+                let mut slots = Vec::from_iter(library.inputs.iter().map(|&id| slot(id)));
                 slots.extend((0..results.len()).map(Slot::Result));
                 // An output that is not written still has its place in the list.
                 if let Call::Sort(sort) = &library.call {
                     sort.unwanted.iter().for_each(|i| slots.insert(library.inputs.len() + i, slots[0]));
                 }
-                let starts = library.starts.iter().map(|start| Ok(start.of(slot(start.scalar)?)));
+                let starts = library.starts.iter().map(|start| start.of(slot(start.scalar)));
                 Recipe::Library(Box::new(LibraryUse {
                     call: library.call.clone(),
                     slots,
-                    starts: starts.collect::<Result<_>>()?,
+                    starts: starts.collect(),
                     comparator: library.comparator,
                     cost_ns: plan.cost_ns(),
                     elements: array(&source[group.anchor].shape).elements(),

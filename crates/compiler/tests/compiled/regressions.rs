@@ -179,3 +179,12 @@ fn a_masked_load_stays_before_a_later_store() {
     );
     ["f32", "f64", "s8"].into_iter().for_each(|ty| check_with(&[ty], Bound::Equal, &callees, &entry));
 }
+
+#[test]
+fn a_product_reads_one_transpose_both_in_place_and_from_memory() {
+    exact(
+        &["f32"],
+        "x = T[3,4,9,2] parameter(0) t = T[2,9,4,3] transpose(x), dimensions={3,2,1,0} flat = T[9,24] reshape(t)
+        ROOT r = T[24,2,4,3] dot(flat, t), lhs_contracting_dims={0}, rhs_contracting_dims={1}",
+    );
+}
