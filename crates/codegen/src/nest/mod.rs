@@ -5,6 +5,7 @@
 //! follows an axis from a large array to its neighbours, [`loops`] does the same through a `while`, and [`cost`]
 //! picks the axis and the length. [`body`] cuts the module, and [`splice`] puts one step in its place.
 
+mod band;
 mod body;
 mod bounds;
 mod check;

@@ -6,7 +6,7 @@ use super::graph::{Graph, weights};
 use super::loops::{self, Labels};
 use super::region::{Parts, Region, Role};
 use super::splice::{self, Rebuilt};
-use super::{Body, Nest, Span, recompute, softmax, spread};
+use super::{Body, Nest, Span, band, recompute, softmax, spread};
 use crate::fuse::{self, Fused, Home, Structure};
 use crate::{Options, array};
 use phlox_hlo::{Alias, Computation, ComputationId, InstrId, Module, Op};
@@ -27,6 +27,8 @@ pub(crate) struct Planner<'a> {
     /// How many tiles the enclosing nests make.
     tiles: usize,
     decisions: usize,
+    /// Whether an enclosing tile is compiled for several widths of band already.
+    is_banded: bool,
 }
 
 /// The nests of a module by their `fusion`'s body, and a line for each large array that is in none.
@@ -82,7 +84,7 @@ fn spans(graph: &Graph, region: &Region, length: usize) -> Option<Vec<(usize, Pa
 
 impl<'a> Planner<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, bodies: FxHashMap::default(), level: 0, tiles: 1, decisions: 0 }
+        Self { options, bodies: FxHashMap::default(), level: 0, tiles: 1, decisions: 0, is_banded: false }
     }
 
     pub fn plan(&mut self, module: &mut Module) -> Result<Nests> {
@@ -227,16 +229,17 @@ impl<'a> Planner<'a> {
         found.into_iter().rev().max_by_key(|found| rank(&found.0)).map(|found| found.1).ok_or(None)
     }
 
-    fn body(&mut self, module: Module, tiles: usize) -> Result<Rc<Body>> {
+    fn body(&mut self, mut module: Module, tiles: usize, may_band: bool) -> Result<Rc<Body>> {
         let key = (module.ids().map(|id| fuse::structure(&module[id])).collect(), module.aliases.clone());
         if let Some(body) = self.bodies.get(&key) {
             return Ok(body.clone());
         }
-        let outer = (self.level, self.tiles);
+        let outer = (self.level, self.tiles, self.is_banded);
+        self.is_banded = self.is_banded || may_band && band::narrow(&mut module)?;
         (self.level, self.tiles) = (outer.0 + 1, outer.1.saturating_mul(tiles));
         let fused = phlox_passes::optimize(&module, &self.options.passes)
             .and_then(|module| Fused::plan(module, self));
-        (self.level, self.tiles) = outer;
+        (self.level, self.tiles, self.is_banded) = outer;
         let fused = fused?;
         let body = Rc::new(Body { plan: phlox_buffers::assign(fused.module())?, fused });
         self.bodies.insert(key, body.clone());
@@ -253,13 +256,16 @@ impl<'a> Planner<'a> {
             Cutter { graph, region, length: *length, inputs: &inputs, labels: labels.as_ref() },
             region.tiles(*length),
         );
+        // A softmax that can run along its keys skips tiles of them instead.
+        let is_member = |id| region.items.iter().any(|item| item.id == id);
+        let may_band = labels.is_none() && !graph.running().iter().any(|running| is_member(running.softmax.exp));
         let mut spans = Vec::new();
         for (number, (first, parts)) in choice.spans.iter().enumerate() {
             let (tile, end) =
                 (cutter.tile(*first, parts)?, choice.spans.get(number + 1).map_or(tiles, |next| next.0));
             spans.push(Span {
                 tiles: end - first,
-                body: self.body(tile.module, tiles)?,
+                body: self.body(tile.module, tiles, may_band)?,
                 parameters: tile.parameters,
                 results: tile.results,
             });

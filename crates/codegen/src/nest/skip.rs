@@ -1,7 +1,7 @@
 //! A tile of a softmax that its mask discards adds nothing to the totals, so it is not computed.
 
-use super::bounds::{Bounds, any};
-use phlox_hlo::{BinaryOp, Builder, Direction, InstrId, Module, UnaryOp};
+use super::bounds::{Bounds, any, products};
+use phlox_hlo::{BinaryOp, Builder, Direction, InstrId, Module, Patch, UnaryOp};
 use phlox_shape::Result;
 
 /// The instructions of a tile that decide whether it matters.
@@ -19,8 +19,9 @@ pub(super) struct Scores {
 pub(super) fn guard(module: &mut Module, Scores { scores, before, lowest, factors }: Scores) -> Result<()> {
     let (whole, body) = (module.entry_id(), module.entry());
     let b = Builder::extend(module, body, body[scores].info.clone());
-    let bounds = Bounds::new(body, &b);
-    let Some(most) = bounds.upper(scores).filter(|_| !factors.iter().any(|&id| bounds.is_dear(id))) else {
+    let (values, dear) = (Vec::from_iter(body.ids().map(|id| b.existing(id))), products(body));
+    let most = Bounds::new(body, &values, &dear).upper(scores);
+    let Some(most) = most.filter(|_| !factors.iter().any(|id| dear[id.index()])) else {
         return Ok(());
     };
     let (before, lowest) = (b.existing(before), b.existing(lowest));
@@ -37,11 +38,17 @@ pub(super) fn guard(module: &mut Module, Scores { scores, before, lowest, factor
         || b.call(whole, &parameters).elements(),
         || totals.iter().map(|alias| parameters[alias.parameter.number]).collect(),
     );
-    let (root, patch, mut entry) = (b.tuple(&results).id(), b.take_patch()?, body.clone());
+    let (root, patch) = (b.tuple(&results).id(), b.take_patch()?);
     drop(b);
+    replace_entry(module, patch, root);
+    Ok(())
+}
+
+/// Adds an entry that is the old one with a patch, which may call the old one.
+pub(super) fn replace_entry(module: &mut Module, patch: Patch, root: InstrId) {
+    let mut entry = module.entry().clone();
     patch.computations.into_iter().for_each(|computation| _ = module.push(computation));
     patch.instructions.into_iter().for_each(|instruction| _ = entry.push(instruction));
     entry.set_root(root);
     module.push(entry);
-    Ok(())
 }
