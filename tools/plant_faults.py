@@ -73,7 +73,7 @@ FAULTS = [
     ),
     Fault(
         "nests: tiles that meet different padding share a body",
-        "crates/codegen/src/nest/plan.rs",
+        "crates/codegen/src/nest/planner.rs",
         "if region.has_halos() { 1 } else",
         "if region.has_halos() && tiles < 3 { 1 } else",
     ),

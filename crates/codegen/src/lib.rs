@@ -4,6 +4,7 @@
 //! its kernels, which are in the machine-independent [`kir`].
 #![forbid(unsafe_code)]
 
+mod cost;
 mod element;
 mod emit;
 mod fuse;

@@ -6,7 +6,7 @@ use crate::loader::{Code, Constant};
 use crate::nest::{Nest, Span};
 use crate::pace::{DOUBTFUL_NS, Pace};
 use crate::program::{self, Buffer, BufferId, Host, HostOp, Kernel, KernelId, Program, Work};
-use phlox_kernels::{Call, FloatMode, Isa, Plan};
+use phlox_kernels::{Call, FloatMode, Isa, Prepared};
 use phlox_shape::{Error, ErrorKind, Result};
 use std::ops::Range;
 use std::sync::Arc;
@@ -110,7 +110,7 @@ pub(crate) struct Step {
 /// [`Work`], with everything looked up.
 pub(crate) enum Task {
     Kernel(Kernel),
-    Library(Box<(program::Library, Plan)>),
+    Library(Box<(program::Library, Prepared)>),
     Copy { from: BufferId, to: BufferId },
     While { condition: Block, predicate: BufferId, body: Block, swaps: Vec<(BufferId, BufferId)> },
     Conditional { selector: BufferId, branches: Vec<Block> },
@@ -190,15 +190,16 @@ impl<'a> Preparation<'a> {
         let task = match &step.work {
             Work::Kernel(kernel) => Task::Kernel(kernel.clone()),
             Work::Library(library) => {
-                let plan = Plan::new(&library.call, self.program.machine)?;
-                if plan.shared_scratch() > library.scratch.map_or(0, |id| self.buffers[id as usize].bytes) {
+                let prepared = Prepared::new(&library.call, self.program.machine)?;
+                if prepared.shared_scratch() > library.scratch.map_or(0, |id| self.buffers[id as usize].bytes)
+                {
                     return Err(Error::new(
                         ErrorKind::FailedPrecondition,
                         "the program was compiled for another kind of CPU",
                     ));
                 }
-                self.thread_scratch = self.thread_scratch.max(plan.thread_scratch());
-                Task::Library(Box::new(((**library).clone(), plan)))
+                self.thread_scratch = self.thread_scratch.max(prepared.thread_scratch());
+                Task::Library(Box::new(((**library).clone(), prepared)))
             }
             &Work::Copy { from, to } => Task::Copy { from, to },
             Work::While { condition, predicate, body, swaps } => Task::While {

@@ -10,7 +10,7 @@ use crate::schedule::WAKE_NS;
 use crate::scratch::with_scratch;
 use crate::{HostCall, Launch, Timing};
 use phlox_kernels::FloatMode;
-use phlox_kernels::{Env, Parallel, Plan};
+use phlox_kernels::{Env, Parallel, Prepared};
 use phlox_shape::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 use std::any::Any;
@@ -328,8 +328,8 @@ impl Run<'_> {
         });
     }
 
-    fn library(&self, step: &Step, library: &Library, plan: &Plan) {
-        let threads = Threads { run: self, step, scratch_bytes: plan.thread_scratch() };
+    fn library(&self, step: &Step, library: &Library, prepared: &Prepared) {
+        let threads = Threads { run: self, step, scratch_bytes: prepared.thread_scratch() };
         let mut env = Env::new(
             &threads,
             library.scratch.map_or(std::ptr::without_provenance_mut(64), |id| self.address(id)),
@@ -348,7 +348,7 @@ impl Run<'_> {
         }
         // SAFETY: the compiler sized the buffers for this call and kept its outputs apart; loading checked the
         // shared scratch, and `threads` supplies the rest.
-        unsafe { plan.run(&buffers, &env) }
+        unsafe { prepared.run(&buffers, &env) }
     }
 
     fn copy(&self, step: &Step, from: BufferId, to: BufferId) {

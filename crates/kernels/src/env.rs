@@ -10,7 +10,7 @@ pub trait Parallel: Sync {
 
     /// Calls `f(task, thread_scratch)` once for each task in `0..tasks`, and returns when all have finished.
     ///
-    /// The scratch is 64-aligned, holds [`Plan::thread_scratch`](crate::Plan::thread_scratch) bytes and is
+    /// The scratch is 64-aligned, holds [`Prepared::thread_scratch`](crate::Prepared::thread_scratch) bytes and is
     /// the task's own while it runs. Every task must see the caller's floating-point mode. Tasks never
     /// wait on each other or call `run`. Small calls pass one task to get scratch, so that must be cheap.
     fn run(&self, tasks: usize, f: &(dyn Fn(usize, *mut u8) + Sync));
@@ -88,7 +88,7 @@ pub type Comparator<'a> = &'a (dyn Fn(usize, usize) -> bool + Sync);
 pub struct Env<'a> {
     /// The threads.
     pub parallel: &'a dyn Parallel,
-    /// [`Plan::shared_scratch`](crate::Plan::shared_scratch) bytes, 64-aligned.
+    /// [`Prepared::shared_scratch`](crate::Prepared::shared_scratch) bytes, 64-aligned.
     pub shared_scratch: *mut u8,
     /// Needed by a [`Sort`](crate::Sort) without keys.
     pub comparator: Option<Comparator<'a>>,

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Isa {
-    /// What every CPU of the architecture has: SSE2, or NEON. AArch64's extensions are detected when a plan is made.
+    /// What every CPU of the architecture has: SSE2, or NEON. AArch64's extensions are detected when a call is prepared.
     Baseline,
     /// x86-64-v3: AVX2, FMA, F16C and BMI2.
     Avx2,
-    /// x86-64-v4: AVX-512 F, BW, CD, DQ and VL. Further extensions are detected when a plan is made.
+    /// x86-64-v4: AVX-512 F, BW, CD, DQ and VL. Further extensions are detected when a call is prepared.
     Avx512,
 }
 

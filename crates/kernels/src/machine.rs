@@ -54,6 +54,11 @@ impl Machine {
         self.isa.vector_bytes()
     }
 
+    /// The number of vector registers.
+    pub fn registers(&self) -> usize {
+        if self.isa == Isa::Avx512 { 32 } else { crate::arch::BASELINE_REGISTERS }
+    }
+
     /// Whether a fused multiply-add is one instruction.
     pub fn has_fma(&self) -> bool {
         crate::has_fma(self.isa)
@@ -61,6 +66,11 @@ impl Machine {
 
     /// Whether conversions between f16 and f32 are one instruction. They came with FMA.
     pub fn converts_halves(&self) -> bool {
+        self.has_fma()
+    }
+
+    /// Whether one instruction shifts each word by an amount of its own. That came with FMA too.
+    pub fn shifts_each_lane(&self) -> bool {
         self.has_fma()
     }
 

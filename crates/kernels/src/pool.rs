@@ -2,7 +2,7 @@
 
 use crate::isa::with_isa;
 use crate::number::Number;
-use crate::plan::{Kernel, Needs, Nothing};
+use crate::prepared::{Kernel, Needs, Nothing};
 use crate::tasks::{Shared, for_ranges};
 use crate::{Env, Isa, PoolDim, Select, SelectAndScatter};
 use phlox_shape::{ElementType, Error, Result};
@@ -28,7 +28,7 @@ struct Pool<T> {
     ty: PhantomData<T>,
 }
 
-pub(crate) fn plan(spec: &SelectAndScatter, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare(spec: &SelectAndScatter, isa: Isa) -> Result<Box<dyn Kernel>> {
     match spec.ty {
         _ if spec.dims.iter().any(|dim| dim.operand == 0) => Ok(Box::new(Nothing)),
         ElementType::F32 => Ok(Box::new(Pool::<f32>::new(spec, isa))),

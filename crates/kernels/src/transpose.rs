@@ -1,6 +1,6 @@
 //! Transposition, in tiles that use whole cache lines on both sides.
 
-use crate::plan::{Kernel, Needs, Nothing};
+use crate::prepared::{Kernel, Needs, Nothing};
 use crate::tasks::{Shared, for_ranges};
 use crate::{Env, Isa, Transpose};
 use phlox_shape::{Error, Result};
@@ -125,7 +125,7 @@ struct Tiled {
     total_bytes: usize,
 }
 
-pub(crate) fn plan(spec: &Transpose, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare(spec: &Transpose, isa: Isa) -> Result<Box<dyn Kernel>> {
     let rank = spec.dims.len();
     if spec.permutation.len() != rank || !(0..rank).all(|d| spec.permutation.contains(&d)) {
         return Err(Error::invalid(format!(

@@ -5,14 +5,14 @@ use super::batch::cast;
 use super::field::Field;
 use super::signature::{Matrices, expect, letter, updated};
 use crate::{Call, Parallel, Site, lock};
-use phlox_kernels::{self as kernels, Cholesky, Env, Machine, Plan, Scratch, TriangularSolve};
+use phlox_kernels::{self as kernels, Cholesky, Env, Machine, Prepared, Scratch, TriangularSolve};
 use phlox_shape::ElementType::S32;
 use phlox_shape::{Result, Shape};
 use std::sync::{Arc, Mutex};
 
 /// A kernel, and the scratch that its tasks have given back.
 struct Kernel {
-    plan: Plan,
+    prepared: Prepared,
     idle: Mutex<Vec<Scratch>>,
 }
 
@@ -26,7 +26,7 @@ impl kernels::Parallel for Tasks<'_> {
     fn run(&self, tasks: usize, work: &(dyn Fn(usize, *mut u8) + Sync)) {
         let task = |number| {
             let scratch =
-                lock(&self.0.idle).pop().unwrap_or_else(|| Scratch::new(self.0.plan.thread_scratch()));
+                lock(&self.0.idle).pop().unwrap_or_else(|| Scratch::new(self.0.prepared.thread_scratch()));
             work(number, scratch.as_ptr());
             lock(&self.0.idle).push(scratch);
         };
@@ -36,15 +36,15 @@ impl kernels::Parallel for Tasks<'_> {
 
 impl Kernel {
     fn new(call: &kernels::Call) -> Result<Self> {
-        Ok(Self { plan: Plan::new(call, Machine::detect())?, idle: Mutex::default() })
+        Ok(Self { prepared: Prepared::new(call, Machine::detect())?, idle: Mutex::default() })
     }
 
     /// # Safety
-    /// As for [`Plan::run`].
+    /// As for [`Prepared::run`].
     unsafe fn run(&self, buffers: &[*mut u8], parallel: &dyn Parallel) {
-        let shared = Scratch::new(self.plan.shared_scratch());
-        // SAFETY: the caller's promise, and both kinds of scratch have the plan's sizes.
-        unsafe { self.plan.run(buffers, &Env::new(&Tasks(self, parallel), shared.as_ptr())) }
+        let shared = Scratch::new(self.prepared.shared_scratch());
+        // SAFETY: the caller's promise, and both kinds of scratch have the call's sizes.
+        unsafe { self.prepared.run(buffers, &Env::new(&Tasks(self, parallel), shared.as_ptr())) }
     }
 }
 
@@ -63,7 +63,7 @@ pub(super) fn cholesky<T: Field>(site: &Site) -> Loaded {
     }))?;
     Ok(Arc::new(move |call: &mut Call| {
         let (factors, info) = (updated(call, 0)?.as_mut_ptr(), call.result_bytes(1)?.as_mut_ptr());
-        // SAFETY: the arrays have the plan's shapes, and this kernel can work in place.
+        // SAFETY: the arrays have the call's shapes, and this kernel can work in place.
         unsafe { kernel.run(&[factors, factors, info], call.context().parallel) };
         Ok(())
     }))
@@ -102,7 +102,7 @@ pub(super) fn solve<T: Field>(site: &Site) -> Loaded {
             cast::<T>(x).iter_mut().for_each(|x| *x *= alpha);
         }
         let x = x.as_mut_ptr();
-        // SAFETY: the arrays have the plan's shapes, `a` is only read, and this kernel can work in place.
+        // SAFETY: the arrays have the call's shapes, `a` is only read, and this kernel can work in place.
         unsafe { kernel.run(&[a.as_ptr().cast_mut(), x, x], call.context().parallel) };
         Ok(())
     }))

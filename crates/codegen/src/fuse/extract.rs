@@ -11,12 +11,14 @@ pub(super) struct Region<'a> {
     /// Arrays that are updated in place. They are the first parameters, and only `updaters` see those.
     pub targets: &'a [InstrId],
     pub updaters: Vec<InstrId>,
+    /// Arrays that must be parameters even if they are members too.
+    pub needed: &'a [InstrId],
 }
 
 /// The computation, and the array for each of its parameters. Equal regions give equal computations.
 pub(super) fn extract(
     source: &Computation,
-    Region { mut members, results, targets, updaters }: Region,
+    Region { mut members, results, targets, updaters, needed }: Region,
 ) -> (Computation, Vec<InstrId>) {
     members.sort_unstable();
     members.dedup();
@@ -47,5 +49,11 @@ pub(super) fn extract(
     let root =
         if let [only] = results[..] { only } else { body.push(Instruction::new(Op::Tuple, &results, shape)) };
     body.set_root(root);
+    for &id in needed {
+        if !inputs.contains(&id) {
+            body.push(Instruction::new(Op::Parameter(inputs.len()), &[], source[id].shape.clone()));
+            inputs.push(id);
+        }
+    }
     (body, inputs)
 }

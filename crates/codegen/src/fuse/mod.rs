@@ -10,7 +10,7 @@ mod merge;
 mod reading;
 mod step;
 
-pub(crate) use reading::{is_free, own_cost};
+pub(crate) use reading::is_free;
 
 use crate::emit::{Form, Statement};
 use crate::nest::{Nest, Planner};
@@ -129,13 +129,13 @@ pub(crate) fn homes(module: &mut Module, id: ComputationId) -> Result<Vec<Home>>
 impl Fused {
     /// Fuses a module that is in the normal form that `phlox-passes` gives.
     pub fn new(module: Module, options: &Options) -> Result<Self> {
-        Self::plan(module, &mut Planner::new(options))
+        Self::with_planner(module, &mut Planner::new(options))
     }
 
-    pub(crate) fn plan(mut module: Module, planner: &mut Planner) -> Result<Self> {
+    pub(crate) fn with_planner(mut module: Module, planner: &mut Planner) -> Result<Self> {
         // An entry that was only implied would move as computations are added.
         module.set_entry(module.entry_id());
-        let (nests, machine) = (planner.plan(&mut module)?, planner.options.machine);
+        let (nests, machine) = (planner.nests(&mut module)?, planner.options.machine);
         prepare::prepare(&mut module)?;
         let recipe = |(body, nest)| (body, Recipe::Nest(nest));
         let mut recipes = nests.nests.into_iter().map(recipe).collect();

@@ -1,7 +1,8 @@
 //! How an op reads its operands, and what it costs.
 
+use crate::cost::own_cost;
 use crate::{array, emit};
-use phlox_hlo::{BinaryOp, Computation, InstrId, Instruction, Op, UnaryOp};
+use phlox_hlo::{Computation, InstrId, Instruction, Op};
 use std::hash::BuildHasher;
 
 /// One way in which a group evaluates an array.
@@ -84,26 +85,6 @@ pub(crate) fn is_free(op: &Op) -> bool {
             | Op::Reverse { .. }
             | Op::Slice(_)
     )
-}
-
-/// The cost of one element of an instruction alone, in simple ops.
-pub(crate) fn own_cost(computation: &Computation, instruction: &Instruction) -> f64 {
-    let result = array(&instruction.shape);
-    let cost = match &instruction.op {
-        op if is_free(op) => return 0.0,
-        Op::Parameter(_) | Op::Tuple | Op::GetTupleElement(_) => return 0.0,
-        Op::Binary(BinaryOp::Power | BinaryOp::Atan2 | BinaryOp::Remainder) => 40.0,
-        Op::Binary(BinaryOp::Divide) | Op::Unary(UnaryOp::Sqrt | UnaryOp::Rsqrt) => 12.0,
-        op if op.is_transcendental() => 20.0,
-        Op::Gather(_) => 6.0,
-        Op::Pad(_) | Op::Concatenate { .. } | Op::DynamicUpdateSlice => 3.0,
-        Op::Reduce { .. } => {
-            (array(&computation[instruction.operands[0]].shape).elements() / result.elements()) as f64
-        }
-        Op::ReduceWindow { window, .. } => window.iter().map(|w| w.size as f64).product(),
-        _ => 1.0,
-    };
-    if result.ty().is_complex() || result.ty().accumulator() != result.ty() { 3.0 * cost } else { cost }
 }
 
 /// The work below an instruction, and a set of bits that stands for the arrays that it ends in.

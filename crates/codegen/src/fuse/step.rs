@@ -8,7 +8,7 @@ use crate::emit::{Form, Statement};
 use phlox_hlo::{
     Computation, ComputationId, Fusion, FusionKind, InstrId, Instruction, Module, Op, Overwrite,
 };
-use phlox_kernels::{Call, Machine, Plan};
+use phlox_kernels::{Call, Machine, Prepared};
 use phlox_shape::{Error, Result};
 use rustc_hash::FxHashMap;
 
@@ -79,26 +79,27 @@ impl<'a> Steps<'a> {
     fn step(&mut self, group: &Group, statements: &mut Statements) -> Result<(ComputationId, Recipe)> {
         let (source, results) = (self.source, self.stored(group));
         let (members, updaters) = (group.members.clone(), [&group.sharers[..], &[group.anchor]].concat());
-        let (mut body, mut operands) =
-            extract(source, Region { members, results: &results, targets: &group.targets, updaters });
+        // A view that a call reads through for one operand may be in memory for the other.
+        let needed = match &group.kind {
+            Kind::Library(library) => library
+                .inputs
+                .iter()
+                .copied()
+                .chain(library.starts.iter().map(|start| start.scalar))
+                .collect(),
+            _ => Vec::new(),
+        };
+        let region =
+            Region { members, results: &results, targets: &group.targets, updaters, needed: &needed };
+        let (body, operands) = extract(source, region);
         let mut fusion = Fusion::new(FusionKind::Loop, ComputationId::new(self.module.ids().len()));
         let recipe = match &group.kind {
             Kind::Library(library) => {
-                let plan = Plan::new(&library.call, self.machine)
+                let prepared = Prepared::new(&library.call, self.machine)
                     .map_err(|error| error.at(&source[group.anchor].info.name))?;
-                (fusion.kind, fusion.scratch_bytes) = (FusionKind::Custom, plan.shared_scratch());
-                // A view that the call reads through for one operand may be in memory for the other.
-                let mut slot = |id: InstrId| {
-                    Slot::Operand(operands.iter().position(|&other| other == id).unwrap_or_else(|| {
-                        body.push(Instruction::new(
-                            Op::Parameter(operands.len()),
-                            &[],
-                            source[id].shape.clone(),
-                        ));
-                        operands.push(id);
-                        operands.len() - 1
-                    }))
-                };
+                (fusion.kind, fusion.scratch_bytes) = (FusionKind::Custom, prepared.shared_scratch());
+                let slot =
+                    |id: InstrId| Slot::Operand(operands.iter().take_while(|&&other| other != id).count());
                 let mut slots = Vec::from_iter(library.inputs.iter().map(|&id| slot(id)));
                 slots.extend((0..results.len()).map(Slot::Result));
                 // An output that is not written still has its place in the list.
@@ -111,7 +112,7 @@ impl<'a> Steps<'a> {
                     slots,
                     starts: starts.collect(),
                     comparator: library.comparator,
-                    cost_ns: plan.cost_ns(),
+                    cost_ns: prepared.cost_ns(),
                     elements: array(&source[group.anchor].shape).elements(),
                 }))
             }

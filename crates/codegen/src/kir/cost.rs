@@ -1,16 +1,13 @@
 //! Estimates a function's running time, to choose between schedules and to size parallel tasks.
 
-use super::{Access, Binary, Function, Inst, Type, Unary};
-use phlox_kernels::Machine;
+use super::{Access, Binary, For, Function, Inst, Type, Unary, Value};
+use phlox_kernels::{Machine, Rates};
 
-/// About how many waiting instructions a processor chooses among.
-const LOOKAHEAD: f64 = 100.0;
-
-fn latency(inst: &Inst, ty: Type) -> f64 {
+fn latency(inst: &Inst, ty: Type, rates: &Rates) -> f64 {
     match inst {
-        Inst::Unary(Unary::Sqrt, _) | Inst::Binary(Binary::Div, ..) => 14.0,
+        Inst::Unary(Unary::Sqrt, _) | Inst::Binary(Binary::Div, ..) => rates.divide_latency,
         Inst::Cast(super::Cast::Bits, _) | Inst::Const(_) | Inst::Lanes(_) | Inst::Load(..) => 0.0,
-        Inst::Binary(..) | Inst::Fma(..) | Inst::Unary(..) if ty.kind.is_float() => 3.5,
+        Inst::Binary(..) | Inst::Fma(..) | Inst::Unary(..) if ty.kind.is_float() => rates.float_latency,
         _ if ty.lanes > 1 => 1.5,
         _ => 0.0,
     }
@@ -28,22 +25,58 @@ impl Function {
     /// The cycles of one call over the whole range, if memory is in cache.
     pub(crate) fn cycles(&self, machine: Machine) -> f64 {
         let (live, mut ready, mut total) = (self.live(), vec![0.0f64; self.size()], 0.0);
-        for (values, times) in &self.blocks {
-            let (mut work, mut count, mut chain) = (1.0, 0.0, 0.0f64);
+        let (rates, mut spills) = (machine.rates(), vec![0.0; self.blocks.len()]);
+        for (inst, _) in &self.insts {
+            if let Inst::For(x) = inst {
+                spills[x.body.0 as usize] = rates.spill_cycles * self.spilled(x, &live, machine);
+            }
+        }
+        for ((values, times), spills) in self.blocks.iter().zip(spills) {
+            let (mut work, mut count, mut chain) = (1.0 + spills, 0.0, 0.0f64);
             for &value in values.iter().filter(|value| live[value.index()]) {
                 let (inst, ty) = (self.inst(value), self.ty(value));
                 let start =
                     inst.operands().iter().fold(0.0, |start, operand| ready[operand.index()].max(start));
-                ready[value.index()] = start + latency(inst, ty);
+                ready[value.index()] = start + latency(inst, ty, &rates);
                 let cycles = self.inst_cycles(inst, ty, machine);
                 (work, count, chain) =
                     (work + cycles, count + (2.0 * cycles).min(4.0), chain.max(ready[value.index()]));
             }
             values.iter().for_each(|value| ready[value.index()] = 0.0);
             // Trips overlap only as far as the processor looks ahead. None is quicker than a value that it carries.
-            total += times * work.max(chain * (count / LOOKAHEAD).min(1.0)).max(4.0);
+            total += times * work.max(chain * (count / rates.lookahead).min(1.0)).max(4.0);
         }
         total
+    }
+
+    /// How many of the vector registers that a loop carries must wait in memory, to leave room for a trip's work.
+    fn spilled(&self, x: &For, live: &[bool], machine: Machine) -> f64 {
+        let registers = |value: Value| match self.ty(value) {
+            Type { lanes: 1, kind } if !kind.is_float() => 0,
+            ty => (ty.lanes * ty.kind.bytes()).div_ceil(machine.vector_bytes()),
+        };
+        let carried: usize = x.carried.iter().map(|carried| registers(carried.current)).sum();
+        if 2 * carried <= machine.registers() {
+            return 0.0;
+        }
+        // The back end works through wide vectors a register at a time, so each value that waits takes just one.
+        let values = self.block(x.body).iter().filter(|value| live[value.index()]);
+        let is_carried =
+            |value| x.carried.iter().any(|carried| [carried.current, carried.next].contains(&value));
+        let (mut waiting, mut most) = (Vec::new(), 0);
+        for &value in values.rev() {
+            waiting.retain(|&other| other != value);
+            for operand in self.inst(value).operands() {
+                let is_local =
+                    self.block(x.body).binary_search_by_key(&operand.index(), |x| x.index()).is_ok()
+                        && registers(operand) > 0;
+                if is_local && !is_carried(operand) && !waiting.contains(&operand) {
+                    waiting.push(operand);
+                }
+            }
+            most = most.max(waiting.len());
+        }
+        (carried + most.min(machine.registers() / 2)).saturating_sub(machine.registers()) as f64
     }
 
     /// About how many machine instructions the function is, which is what the back end's time follows.

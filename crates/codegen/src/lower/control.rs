@@ -1,7 +1,7 @@
 //! Compiles a loop of small steps into one function, with its small arrays in registers.
 
-use super::statement::{CYCLES_PER_NS, rough_cycles};
 use super::{Lowering, number, routine::wanted};
+use crate::cost::rough_cycles;
 use crate::emit::Placement;
 use crate::fuse::Recipe;
 use crate::kir::{Access, Builder, Kind, Val};
@@ -74,7 +74,7 @@ impl<'a> Lowering<'a> {
         let Action::Run { instr, operands, results, .. } = action else { return None };
         let Op::Fusion(fusion) = &computation[*instr].op else { return None };
         let Recipe::Statement(statement) = self.fused.recipes[&fusion.body] else { return None };
-        (rough_cycles(&self.fused.statements[statement]) < INLINE_CYCLES)
+        (rough_cycles(&self.fused.statements[statement], &self.machine) < INLINE_CYCLES)
             .then(|| (statement, [&operands[..], results].concat()))
     }
 
@@ -100,7 +100,7 @@ impl<'a> Lowering<'a> {
                 if let Some((statement, _)) = self.inline_statement(computation, inner) {
                     let statement = &self.fused.statements[statement];
                     (survey.steps, survey.size) = (survey.steps + 1, survey.size + statement.body.len());
-                    survey.cycles += rough_cycles(statement);
+                    survey.cycles += rough_cycles(statement, &self.machine);
                 } else if let Some(routine) = self.inline_routine(computation, inner) {
                     (survey.steps, survey.size) = (survey.steps + 1, survey.size + ROUTINE_SIZE);
                     survey.cycles += routine.rough_cycles();
@@ -201,7 +201,7 @@ impl<'a> Lowering<'a> {
                 None,
                 &[],
             );
-            function.cost_ns += 1 + (schedules.cycles / CYCLES_PER_NS) as u64;
+            function.cost_ns += 1 + self.nanoseconds(schedules.cycles);
             return Ok(());
         }
         let read = |home: Val, kind| b.load_fresh(kind, Access::run(home, b.index(0), 1));
@@ -233,7 +233,7 @@ impl<'a> Lowering<'a> {
                 (Action::Run { instr, operands, results, .. }, Some(routine)) => {
                     let homes = Vec::from_iter(operands.iter().chain(results).map(|id| function.homes[id]));
                     routine.emit(b, &homes, &wanted(computation, *instr), None);
-                    function.cost_ns += (routine.rough_cycles() / CYCLES_PER_NS) as u64;
+                    function.cost_ns += self.nanoseconds(routine.rough_cycles());
                 }
                 _ => {
                     b.callout(function.callouts.len());

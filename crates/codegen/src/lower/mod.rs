@@ -23,7 +23,6 @@ use std::rc::Rc;
 
 /// What a loop is assumed to run for.
 const TRIPS: u64 = 1000;
-const BYTES_PER_NS: u64 = 16;
 
 /// Whether an op needs no fusion: buffer assignment or the executor deals with it.
 pub(crate) fn runs_unfused(op: &Op) -> bool {
@@ -203,7 +202,7 @@ impl<'a> Lowering<'a> {
             Action::Copy { from, to } => {
                 let bytes = self.plan[from].bytes as u64;
                 let work = Work::Copy { from: number(from), to: number(to) };
-                Step { work, origin: None, cost_ns: 2 * bytes / BYTES_PER_NS, flops: 0, bytes: 2 * bytes }
+                Step { work, origin: None, cost_ns: self.copy_ns(2 * bytes), flops: 0, bytes: 2 * bytes }
             }
             Action::Run { instr, ref operands, ref results, scratch } => {
                 let instruction = &computation[instr];

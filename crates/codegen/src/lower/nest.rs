@@ -1,7 +1,8 @@
 //! A nest's step: each body's own steps, and its ports in bytes.
 
-use super::{Lowering, number, statement::rough_cycles};
+use super::{Lowering, number};
 use crate::array;
+use crate::cost::rough_cycles;
 use crate::emit::Stream;
 use crate::fuse::Recipe;
 use crate::nest::{Nest, Part, Port, Span};
@@ -62,8 +63,9 @@ impl Lowering<'_> {
             let (statement, mut alike) = (&fused.statements[statement], parts.clone());
             alike.retain(|part| part.1.distance == statement.extent());
             let bytes: usize = alike.iter().map(|part| part.1.element_bytes * statement.extent()).sum();
-            if bytes > 0 && bytes as f64 <= PREFETCH_RATE * rough_cycles(statement) {
-                statements.push((rough_cycles(statement) as u64, (fusion.body, alike)));
+            let cycles = rough_cycles(statement, &self.machine);
+            if bytes > 0 && bytes as f64 <= PREFETCH_RATE * cycles {
+                statements.push((cycles as u64, (fusion.body, alike)));
             }
         }
         statements.into_iter().max_by_key(|statement| statement.0).map(|statement| statement.1)

@@ -27,8 +27,7 @@ impl Lowering<'_> {
         wanted: Vec<bool>,
         buffers: &[BufferId],
     ) -> (Work, u64) {
-        let (rows, cost_ns) =
-            (routine.extent(), (routine.rough_cycles() / super::statement::CYCLES_PER_NS) as u64);
+        let (rows, cost_ns) = (routine.extent(), self.nanoseconds(routine.rough_cycles()));
         let key = (routine, wanted);
         let kernel = self.shared.routines.get(&key).copied().unwrap_or_else(|| {
             let b = Builder::new(self.machine);

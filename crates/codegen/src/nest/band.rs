@@ -98,7 +98,8 @@ impl<'a> Band<'a> {
                 continue;
             }
             let link = links(self.module, body, &body[id]).into_iter().find(meets)?;
-            (link.reach == Reach::Same && link.size == self.size && !body[id].shape.is_tuple()).then_some(())?;
+            (link.reach == Reach::Same && link.size == self.size && !body[id].shape.is_tuple())
+                .then_some(())?;
             for &(number, dim) in &link.operands {
                 let operand = body[id].operands[number];
                 if dear[operand.index()] && elements(operand) >= elements(self.masked) {
@@ -159,7 +160,9 @@ impl<'a> Band<'a> {
         for (id, x) in self.body.iter() {
             let of = |number: usize| zero[x.operands[number].index()];
             let vanishes = match &x.op {
-                Op::Constant(value) => value.as_array().is_ok_and(|x| x.shape().rank() == 0 && x.bits(0) == 0),
+                Op::Constant(value) => {
+                    value.as_array().is_ok_and(|x| x.shape().rank() == 0 && x.bits(0) == 0)
+                }
                 Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Convert => of(0),
                 _ if !self.cut.contains_key(&id) => false,
                 Op::Unary(UnaryOp::Exp) => id > self.masked,
@@ -188,7 +191,8 @@ impl<'a> Band<'a> {
         };
         let all = |x: Value<'b>, dims: &[usize]| x.fold(BinaryOp::And, b.int(ElementType::Pred, 1), dims);
         let across = Vec::from_iter((0..pattern.rank()).filter(|&other| other != dim));
-        let (seen, columns) = (all(hidden, &across).unary(UnaryOp::Not), b.iota(ElementType::S32, &[self.size], 0));
+        let (seen, columns) =
+            (all(hidden, &across).unary(UnaryOp::Not), b.iota(ElementType::S32, &[self.size], 0));
         let first = seen.select(columns, size).fold(BinaryOp::Minimum, size, &[0]);
         let width = seen.select(columns + 1, 0).fold(BinaryOp::Maximum, 0, &[0]) - first;
         // The bounds would fail, and the work on the band be lost.
@@ -203,7 +207,8 @@ impl<'a> Band<'a> {
     /// It takes the tile's parameters, and the first column and the greatest bias.
     fn narrow<'b>(&self, b: &'b Builder<'b>, width: usize) -> Option<Value<'b>> {
         let (body, ty) = (self.body, array(&self.body[self.masked].shape).ty());
-        let parameters = Vec::from_iter(body.parameters().iter().map(|&id| b.parameter(body[id].shape.clone())));
+        let parameters =
+            Vec::from_iter(body.parameters().iter().map(|&id| b.parameter(body[id].shape.clone())));
         let [first, ceiling] = [ElementType::S32, ty].map(|ty| b.parameter(phlox_shape::Shape::scalar(ty)));
         let mut values = Vec::<Value>::with_capacity(body.len());
         for (id, instruction) in body.iter().filter(|&(id, _)| id != body.root()) {
@@ -212,7 +217,8 @@ impl<'a> Band<'a> {
                 for &(number, dim) in &link.operands {
                     let operand = instruction.operands[number];
                     if self.dim(operand).is_none() {
-                        copy.operands[number] = values[operand.index()].dynamic_slice_dim(dim, first, width).id();
+                        copy.operands[number] =
+                            values[operand.index()].dynamic_slice_dim(dim, first, width).id();
                     }
                 }
                 link::cut(&mut copy, link, width, width, (0, 0));
@@ -227,9 +233,11 @@ impl<'a> Band<'a> {
                 (None, None) => new,
                 (None, Some(old)) => unless_wrong(old),
                 (Some(dim), None) => b.zeros(&body[id].shape).dynamic_update_slice_dim(dim, first, new),
-                (Some(dim), Some(old)) => {
-                    old.dynamic_update_slice_dim(dim, first, unless_wrong(old.dynamic_slice_dim(dim, first, width)))
-                }
+                (Some(dim), Some(old)) => old.dynamic_update_slice_dim(
+                    dim,
+                    first,
+                    unless_wrong(old.dynamic_slice_dim(dim, first, width)),
+                ),
             }
         };
         let results = body[body.root()].operands.iter().enumerate().map(result);
@@ -251,7 +259,8 @@ impl<'a> Band<'a> {
         }
         for &id in self.cut.keys() {
             if self.dim(id).is_none() && self.monoid(id) == Some(BinaryOp::Maximum) {
-                let (most, least) = (bounds.upper_term(self.body[id].operands[0])?, -greatest(-values[id.index()]));
+                let (most, least) =
+                    (bounds.upper_term(self.body[id].operands[0])?, -greatest(-values[id.index()]));
                 is_right = is_right.binary(BinaryOp::And, most.compare(Direction::Lt, least));
             }
         }
@@ -264,7 +273,9 @@ pub(super) fn narrow(module: &mut Module) -> Result<bool> {
     let (whole, body) = (module.entry_id(), module.entry());
     let dear = products(body);
     let is_exp = |&id: &InstrId| body[id].op == Op::Unary(UnaryOp::Exp);
-    let Some(band) = body.ids().filter(is_exp).find_map(|id| Band::find(module, &dear, id)) else { return Ok(false) };
+    let Some(band) = body.ids().filter(is_exp).find_map(|id| Band::find(module, &dear, id)) else {
+        return Ok(false);
+    };
     let b = Builder::extend(module, body, body[band.masked].info.clone());
     let step = band.size.div_ceil(WIDTHS);
     let step = if step >= 64 { step.next_multiple_of(16) } else { step };

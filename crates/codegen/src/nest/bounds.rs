@@ -159,7 +159,9 @@ impl<'a, 'b> Bounds<'a, 'b> {
         };
         match &x.op {
             Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } => of(0),
-            Op::Unary(UnaryOp::Exp) => Some(self.above(x.operands[0], Within::Sum, depth)?.unary(UnaryOp::Exp) * 2.0),
+            Op::Unary(UnaryOp::Exp) => {
+                Some(self.above(x.operands[0], Within::Sum, depth)?.unary(UnaryOp::Exp) * 2.0)
+            }
             Op::Select => Some(of(1)?.binary(BinaryOp::Maximum, of(2)?)),
             Op::Convert | Op::Unary(UnaryOp::Negate | UnaryOp::Abs | UnaryOp::Tanh) => of(0),
             Op::Binary(BinaryOp::Add | BinaryOp::Subtract) => Some(of(0)? + of(1)?),

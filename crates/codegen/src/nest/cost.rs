@@ -1,16 +1,13 @@
 //! What a nest would save and what it would add, in nanoseconds of one core, and so the length of its tiles.
 
-use super::graph::{Graph, is_product, work_ns};
+use super::graph::{Graph, is_product};
 use super::region::{Item, Region, Role};
 use crate::array;
+use crate::cost::work_ns;
 use crate::fuse::Home;
 use phlox_hlo::Op;
 use phlox_kernels::Machine;
 
-/// What packing a byte of a product's operand costs, besides fetching it.
-pub(super) const PACK_NS: f64 = 0.04;
-/// The time that is worth spending to need one byte less, beyond what the caches hold.
-pub(super) const MEMORY_NS: f64 = 2.0;
 /// The share of its work that a nest must save, since these estimates are rough.
 const MARGIN: f64 = 0.02;
 const MOST_STRETCHES: usize = 64;
@@ -24,13 +21,6 @@ const BARRIER_STEPS: f64 = 50.0;
 const TAIL: f64 = 0.1;
 /// With halos, every tile is looked at.
 const MOST_HALO_TILES: usize = 512;
-
-/// What reading or writing a byte costs among this many others.
-fn touch_ns(machine: &Machine, bytes: f64) -> f64 {
-    let (l2, l3) = (machine.l2 as f64, machine.l3 as f64);
-    let ramp = |from: f64, to: f64| ((bytes.max(1.0) / from).log2() / (to / from).log2()).clamp(0.0, 1.0);
-    0.01 + 0.04 * ramp(l2 / 2.0, 2.0 * l2) + 0.02 * ramp(l2, 2.0 * l3) + 0.05 * ramp(l3, 4.0 * l3)
-}
 
 /// Into how many stretches the tiles can be parted, if each keeps totals of this many bytes.
 pub(super) fn stretches(machine: &Machine, tiles: usize, totals: usize) -> usize {
@@ -117,7 +107,7 @@ impl Model<'_> {
                 (traffic, held) = (traffic + again * bytes, if again > 0.0 { bytes.max(held) } else { held });
             }
         }
-        traffic * tiles * touch_ns(self.machine, peak + held + besides)
+        traffic * tiles * self.machine.touch_ns(peak + held + besides)
             + self.price * (peak - self.machine.l3 as f64).max(0.0)
     }
 
@@ -151,8 +141,8 @@ impl Model<'_> {
                 repeated += work * (share * tiles - 1.0).max(0.0);
             }
             if is_input && home == Home::Nowhere || item.is_result && home == Home::Once {
-                fixed += 2.0 * bytes * touch_ns(machine, bytes)
-                    + self.price * (bytes - machine.l3 as f64).max(0.0);
+                fixed +=
+                    2.0 * bytes * machine.touch_ns(bytes) + self.price * (bytes - machine.l3 as f64).max(0.0);
             }
             let Some(dim) = item.dim().filter(|_| is_input || home != Home::Nowhere) else { continue };
             let rows = array(&graph[item.id].shape).dims()[..dim].iter().product::<usize>() as f64;
@@ -163,14 +153,15 @@ impl Model<'_> {
             }
         }
         let besides = packed + carried + copied;
-        let touch = touch_ns(machine, self.peak(&shares) + besides);
-        repeated += (count - 1) as f64 * packed * (PACK_NS + touch) + count as f64 * carried * 4.0 * touch;
+        let touch = machine.touch_ns(self.peak(&shares) + besides);
+        repeated += (count - 1) as f64 * packed * (machine.rates().pack_ns + touch)
+            + count as f64 * carried * 4.0 * touch;
         fixed += tiles * copied * (0.02 + 2.0 * touch);
         // A last tile of another length is more to compile.
         fixed += if region.size().is_multiple_of(length) { 0.0 } else { 200.0 * machine.step_ns as f64 };
         let stretches =
             if region.running.is_empty() { stretches(machine, count, carried as usize) } else { 1 };
-        fixed += stretches as f64 * carried * 3.0 * touch_ns(machine, machine.l3 as f64);
+        fixed += stretches as f64 * carried * 3.0 * machine.touch_ns(machine.l3 as f64);
         // Threads that share a tile meet after each of its steps.
         let is_shared =
             outer < ENOUGH_TILES && (stretches == 1 || self.peak(&shares) > (machine.l3 / 2) as f64);
@@ -224,12 +215,12 @@ pub(super) fn estimates(graph: &Graph, region: &Region, machine: &Machine, outer
         region.items.iter().zip(deaths).map(|(item, death)| is_absorbed(item).then_some(death)).collect();
     let work = |item: &Item| match item.role {
         Role::Input(_) => 0.0,
-        _ => work_ns(graph.computation, &graph[item.id]),
+        _ => work_ns(graph.computation, &graph[item.id], machine),
     };
     // Memory is worth time only where one array dwarfs the caches.
     let largeness = graph.bytes(region.items[region.seed].id) as f64 * outer as f64 / (8 * machine.l3) as f64;
     // Within other tiles, the time is spent again for each of them.
-    let price = MEMORY_NS * largeness.min(1.0).powi(3) / outer.min(8) as f64;
+    let price = machine.rates().memory_ns * largeness.min(1.0).powi(3) / outer.min(8) as f64;
     let model = Model {
         graph,
         region,

@@ -2,14 +2,11 @@
 
 use super::link::{Link, links};
 use super::softmax::{Sink, Softmax};
-use crate::fuse::{Home, is_free, own_cost};
+use crate::cost::own_cost;
+use crate::fuse::{Home, is_free};
 use crate::{array, prepare};
 use phlox_hlo::{Computation, InstrId, Instruction, Module, Op};
 use std::cell::OnceCell;
-
-/// The simple ops on one element, and the multiply-adds on one byte, that a core does in a nanosecond.
-const OPS_PER_NS: f64 = 25.0;
-const PRODUCT_BYTES_PER_NS: f64 = 100.0;
 
 /// A softmax whose maximum can grow from tile to tile, with the sums that must then be rescaled.
 #[derive(Clone, Debug)]
@@ -140,22 +137,4 @@ pub(super) fn weights(computation: &Computation) -> Vec<usize> {
 /// Whether the op packs or walks a whole operand again for each tile that uses it.
 pub(super) fn is_product(op: &Op) -> bool {
     matches!(op, Op::Dot(_) | Op::Convolution(_))
-}
-
-/// The nanoseconds of an instruction's arithmetic.
-pub(super) fn work_ns(computation: &Computation, instruction: &Instruction) -> f64 {
-    let (result, operand) =
-        (array(&instruction.shape), |k: usize| array(&computation[instruction.operands[k]].shape));
-    let products = |terms: usize| {
-        result.elements() as f64 * terms as f64 * result.ty().bytes().max(4) as f64 / PRODUCT_BYTES_PER_NS
-    };
-    match &instruction.op {
-        Op::Dot(dot) => products(dot.lhs_contracting.iter().map(|&dim| operand(0).dims()[dim]).product()),
-        Op::Convolution(conv) => products(operand(1).elements() / result.dims()[conv.output.feature].max(1)),
-        Op::DynamicUpdateSlice => operand(1).elements() as f64 / OPS_PER_NS,
-        Op::Scatter(_) => operand(instruction.operands.len() - 1).elements() as f64,
-        Op::Reduce { .. } | Op::TopK { .. } => operand(0).elements() as f64 / OPS_PER_NS,
-        _ if result.elements() == 0 => 0.0,
-        _ => own_cost(computation, instruction).min(64.0) * result.elements() as f64 / OPS_PER_NS,
-    }
 }

@@ -1,10 +1,11 @@
 //! A `while` whose trips never mix the positions of some axis runs all its trips for one tile of it at a time.
 
-use super::cost::{PACK_NS, lengths};
-use super::graph::{Graph, is_product, work_ns};
+use super::cost::lengths;
+use super::graph::{Graph, is_product};
 use super::link::{self, Link, Reach, links};
 use super::region::{Members, Region};
 use crate::array;
+use crate::cost::work_ns;
 use crate::fuse::is_free;
 use phlox_hlo::{Computation, ComputationId, InstrId, Instruction, Module, Op};
 use phlox_kernels::Machine;
@@ -178,8 +179,8 @@ impl Labels {
         let (mut shared, mut each, mut partial) = (0.0, 0.0, Vec::new());
         for place in &values.ops {
             let (computation, x) = (&values.module[place.0], &values.module[place.0][place.1]);
-            let (work, Some(link)) = (work_ns(computation, x), self.links.get(place)) else {
-                each += work_ns(computation, x);
+            let (work, Some(link)) = (work_ns(computation, x, machine), self.links.get(place)) else {
+                each += work_ns(computation, x, machine);
                 continue;
             };
             shared += work;
@@ -187,7 +188,7 @@ impl Labels {
             each += if x.op.is_elementwise() || is_free(&x.op) { 0.0 } else { machine.step_ns as f64 / 4.0 };
             let whole = (0..2).filter(|&number| is_product(&x.op) && link.dim_of(number).is_none());
             each += whole
-                .map(|number| computation[x.operands[number]].shape.bytes() as f64 * PACK_NS)
+                .map(|number| computation[x.operands[number]].shape.bytes() as f64 * machine.rates().pack_ns)
                 .sum::<f64>();
             let inner = |x: &Instruction| {
                 array(&x.shape).dims()[link.result.unwrap_or(0)..].iter().product::<usize>()
@@ -220,7 +221,7 @@ impl Labels {
 }
 
 /// The loop `id` of computation `at` as a region, with its labels and the length of its tiles.
-pub(super) fn plan(
+pub(super) fn tiled(
     graph: &Graph,
     place @ (_, id): Place,
     machine: &Machine,

@@ -13,7 +13,7 @@ mod cost;
 mod graph;
 mod link;
 mod loops;
-mod plan;
+mod planner;
 mod print;
 mod recompute;
 mod region;
@@ -22,7 +22,7 @@ mod softmax;
 mod splice;
 mod spread;
 
-pub(crate) use plan::Planner;
+pub(crate) use planner::Planner;
 
 use crate::Fused;
 use std::rc::Rc;

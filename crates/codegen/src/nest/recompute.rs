@@ -1,13 +1,14 @@
 //! A large array that waits for a late reader, as a gradient's do, is made again for it if that costs less than
 //! keeping it. Each copy can then be the inside of a nest.
 
-use super::cost::MEMORY_NS;
-use super::graph::{Graph, work_ns};
+use super::graph::Graph;
 use super::splice::Rebuilt;
 use super::spread::{Spread, State};
 use crate::array;
+use crate::cost::work_ns;
 use crate::fuse::Home;
 use phlox_hlo::{InstrId, Op};
+use phlox_kernels::Machine;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -47,16 +48,17 @@ fn along(graph: &Graph, seed: InstrId, dim: usize) -> Option<Repeats> {
 }
 
 /// The computation with the arrays around `seed` made twice, if that pays.
-pub(super) fn recompute<'a>(graph: &'a Graph<'a>, seed: InstrId) -> Option<Rebuilt<'a>> {
+pub(super) fn recompute<'a>(graph: &'a Graph<'a>, seed: InstrId, machine: &Machine) -> Option<Rebuilt<'a>> {
     let sizes = array(&graph[seed].shape).dims();
     let each = (0..sizes.len()).filter(|&dim| sizes[dim] > 1).filter_map(|dim| along(graph, seed, dim));
     let Repeats { copied, readers } = each.min_by_key(|repeats| repeats.readers.len())?;
     let is_cuttable = |&id: &InstrId| !graph.links(id).is_empty();
     let is_kept = |id: &&InstrId| graph.home(**id) == Home::Memory;
     let kept: usize = copied.iter().filter(is_kept).map(|&id| graph.bytes(id)).max()?;
-    let work: f64 = copied.iter().map(|&id| work_ns(graph.computation, &graph[id])).sum();
+    let work: f64 = copied.iter().map(|&id| work_ns(graph.computation, &graph[id], machine)).sum();
     let are_arrays = copied.iter().all(|&id| !matches!(graph[id].op, Op::GetTupleElement(_)));
-    (are_arrays && readers.iter().all(is_cuttable) && work < MEMORY_NS * kept as f64).then_some(())?;
+    (are_arrays && readers.iter().all(is_cuttable) && work < machine.rates().memory_ns * kept as f64)
+        .then_some(())?;
 
     let (mut new, mut copies) = (Rebuilt::new(graph), FxHashMap::default());
     for (id, instruction) in graph.computation.iter() {

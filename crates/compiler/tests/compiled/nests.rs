@@ -40,6 +40,21 @@ impl File {
         Case { module: self.module.clone(), arguments, bound, keep_denormals: false }
     }
 
+    /// Checks another module, after each change in turn: an argument, an element of it, and a value.
+    fn agrees_despite(&mut self, text: &str, changes: &[(usize, usize, f32)]) {
+        self.module = text.parse().unwrap();
+        for &(argument, at, value) in changes {
+            // No term underflows: an infinity times one that does may give either an infinity or NaN.
+            let mut case = self.case(2);
+            let old = case.arguments[argument].as_array().unwrap();
+            let bits = |i| if i == at { value.to_bits().into() } else { old.bits(i) };
+            case.arguments[argument] =
+                Literal::from(Array::from_fn(old.shape().ty(), old.shape().dims(), bits).unwrap());
+            let wrong = case.disagreement_for(&self.machine, &[Isa::detect()], 3);
+            assert_eq!(wrong, None, "{value} in {argument}:\n{text}");
+        }
+    }
+
     fn options(&self) -> Options {
         let mut options = Options::default();
         (options.machine, options.isa) = (self.machine.clone(), Some(Isa::Baseline));
@@ -131,23 +146,50 @@ fn a_growing_maximum_gives_the_plain_forms_infinities() {
         added,
         weak,
     ];
-    // Each is an argument, an element of it, and a value. The last keys are in tiles that most rows skip.
+    // The last keys are in tiles that most rows skip.
     let changes =
         [(0, 0, 1.0), (1, 9 * 8, f32::INFINITY), (1, 200 * 8, f32::NAN), (2, 319 * 8, f32::INFINITY)];
-    for (text, (argument, at, value)) in variants.iter().flat_map(|text| changes.map(|change| (text, change)))
-    {
-        file.module = text.parse().unwrap();
-        // No term underflows: an infinity times one that does may give either an infinity or NaN.
-        let mut case = file.case(2);
-        let old = case.arguments[argument].as_array().unwrap();
-        let bits = |i| if i == at { value.to_bits().into() } else { old.bits(i) };
-        case.arguments[argument] =
-            Literal::from(Array::from_fn(old.shape().ty(), old.shape().dims(), bits).unwrap());
-        assert_eq!(
-            case.disagreement_for(&file.machine, &[Isa::detect()], 3),
-            None,
-            "{value} in {argument}:\n{text}"
-        );
+    variants.iter().for_each(|text| file.agrees_despite(text, &changes));
+}
+
+#[test]
+fn a_band_gives_what_whole_rows_give() {
+    let mut file = File::read(folder().join("masked_gradient.txt"));
+    let plain = file.text.split_once("step_ns=1\n").unwrap().1.split_once(EXPECT).unwrap().0.to_owned();
+    let mask = "seen = pred[192,192] compare(i, j), direction=GE";
+    let window = "d = s32[192,192] subtract(i, j) far = s32[192,192] abs(d) w = s32[] constant(20)
+        ws = s32[192,192] broadcast(w), dimensions={} seen = pred[192,192] compare(far, ws), direction=LT";
+    let added = plain.replace(
+        "x = f32[192,192] select(seen, s, fills)",
+        "bias = f32[192,192] select(seen, zeros, fills) x = f32[192,192] add(s, bias)",
+    );
+    let great = "m = f32[] constant(8192) ms = f32[192,192] broadcast(m), dimensions={}
+        great = f32[192,192] multiply(s, ms)";
+    let variants = [
+        plain.replace("-1e9", "-inf").replace("direction=GE", "direction=LE"),
+        // The first row sees nothing.
+        plain.replace("direction=GE", "direction=GT"),
+        plain.replace("-1e9", "-inf").replace("direction=GE", "direction=GT"),
+        plain.replace(mask, window),
+        plain
+            .replace("select(seen, s, fills)", "select(seen, fills, s)")
+            .replace("(seen, dx, zeros)", "(seen, zeros, dx)"),
+        // The gradient of a bias is zero outside the band.
+        added.replace("f32[192,4]) tuple(dq, dk, dv)", "f32[192,192]) tuple(dq, dk, dx)"),
+        // The scores outweigh these fills.
+        plain
+            .replace("-1e9", "-16384")
+            .replace("select(seen, s, fills)", &format!("select(seen, great, fills) {great}")),
+        added.replace("-1e9", "-16384").replace("add(s, bias)", &format!("add(great, bias) {great}")),
+        added,
+        plain,
+    ];
+    let far = 191 * 4;
+    let changes =
+        [(0, 0, 1.0), (1, far, f32::NAN), (2, far, f32::INFINITY), (3, 40, f32::NAN), (0, 40, f32::NAN)];
+    for text in &variants {
+        file.agrees_despite(text, &changes);
+        assert!(print(&file.module, &file.options(), Stage::Nests).contains("case 3"), "{text}");
     }
 }
 

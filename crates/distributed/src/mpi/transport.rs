@@ -42,13 +42,13 @@ impl Drop for RunLink {
 struct Passage<'a> {
     link: &'a RunLink,
     part: Part,
-    stage: Stage,
+    phase: Phase,
     /// The chunks that have not ended, in order.
     requests: VecDeque<Request>,
 }
 
 #[derive(Clone, Copy)]
-enum Stage {
+enum Phase {
     Sending(Rank, Tag),
     /// No note has come yet for the part that goes here.
     Expecting(*mut u8),
@@ -63,7 +63,7 @@ impl Transport for RunLink {
 
     unsafe fn send(&self, part: Part, source: *const u8) -> Result<Box<dyn Transfer + '_>> {
         let mut passage =
-            Box::new(Passage { link: self, part, stage: Stage::Done, requests: VecDeque::new() });
+            Box::new(Passage { link: self, part, phase: Phase::Done, requests: VecDeque::new() });
         let ((from, _), (to, rank), label) = (self.places[part.from], self.places[part.to], part.label);
         let note = |contents| Note::Parcel(self.run, Parcel { from, to, label, stamp: self.stamp, contents });
         let mut office = self.world.office();
@@ -76,7 +76,7 @@ impl Transport for RunLink {
         let tag = office.new_tag();
         office.write(rank, &note(Contents::Follow(tag)), &[])?;
         office.sending.insert((rank, tag), false);
-        passage.stage = Stage::Sending(rank, tag);
+        passage.phase = Phase::Sending(rank, tag);
         for (start, bytes) in chunks(label.bytes()) {
             // SAFETY: the caller's promise, and dropping the passage waits for its requests.
             let request = unsafe { office.mpi.send(source.add(start), bytes, rank, tag) };
@@ -86,7 +86,7 @@ impl Transport for RunLink {
     }
 
     unsafe fn receive(&self, part: Part, target: *mut u8) -> Result<Box<dyn Transfer + '_>> {
-        Ok(Box::new(Passage { link: self, part, stage: Stage::Expecting(target), requests: VecDeque::new() }))
+        Ok(Box::new(Passage { link: self, part, phase: Phase::Expecting(target), requests: VecDeque::new() }))
     }
 
     fn fail(&self, error: &Error) {
@@ -141,10 +141,10 @@ impl Passage<'_> {
                 ensure!(bytes.len() == part.label.bytes(), "a message from rank {rank} has the wrong size");
                 // SAFETY: the target has room for the part.
                 unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-                self.stage = Stage::Done;
+                self.phase = Phase::Done;
             }
             Contents::Follow(tag) => {
-                (self.stage, office.receiving) = (Stage::Receiving, office.receiving + 1);
+                (self.phase, office.receiving) = (Phase::Receiving, office.receiving + 1);
                 office.write(rank, &Note::Taking(tag), &[])?;
                 for (start, bytes) in chunks(part.label.bytes()) {
                     // SAFETY: the target has room for the part, and dropping the passage waits for its requests.
@@ -170,21 +170,21 @@ impl Passage<'_> {
 
 impl Transfer for Passage<'_> {
     fn poll(&mut self) -> Result<Progress> {
-        if let Stage::Done = self.stage {
+        if let Phase::Done = self.phase {
             return Ok(Progress::Done);
         }
         let office = &mut *self.link.world.office();
         office.pump();
-        if let Stage::Expecting(target) = self.stage {
+        if let Phase::Expecting(target) = self.phase {
             self.link.check(office)?;
             self.accept(office, target)?;
         }
         let left = self.settle(office);
         self.link.check(office)?;
-        Ok(match self.stage {
-            Stage::Expecting(_) => Progress::Waiting,
+        Ok(match self.phase {
+            Phase::Expecting(_) => Progress::Waiting,
             // A send also ends when the part is thrown away, and MPI may say so before the note of the failure.
-            Stage::Sending(rank, tag) if office.sending.get(&(rank, tag)) == Some(&false) => {
+            Phase::Sending(rank, tag) if office.sending.get(&(rank, tag)) == Some(&false) => {
                 Progress::Waiting
             }
             _ if left == 0 => Progress::Done,
@@ -208,10 +208,10 @@ impl Drop for Passage<'_> {
                 ));
             }
         }
-        match self.stage {
-            Stage::Sending(rank, tag) => _ = world.office().sending.remove(&(rank, tag)),
-            Stage::Receiving => world.office().receiving -= 1,
-            Stage::Expecting(_) | Stage::Done => {}
+        match self.phase {
+            Phase::Sending(rank, tag) => _ = world.office().sending.remove(&(rank, tag)),
+            Phase::Receiving => world.office().receiving -= 1,
+            Phase::Expecting(_) | Phase::Done => {}
         }
     }
 }

@@ -4,7 +4,7 @@ mod cases;
 mod machine;
 
 use machine::{Memory, Spinning, spin_fma};
-use phlox_kernels::{Env, Isa, Machine, Plan, Scratch};
+use phlox_kernels::{Env, Isa, Machine, Prepared, Scratch};
 use std::time::{Duration, Instant};
 
 const TURNS: usize = 4;
@@ -49,15 +49,15 @@ fn main() {
         if !words.is_empty() && !words.iter().any(|word| case.name.contains(word)) {
             continue;
         }
-        let plan = Plan::new(&case.call, machine).expect("the cases are valid");
-        let (memory, shared) = (case.buffers(), Scratch::new(plan.shared_scratch()));
+        let prepared = Prepared::new(&case.call, machine).expect("the cases are valid");
+        let (memory, shared) = (case.buffers(), Scratch::new(prepared.shared_scratch()));
         let buffers: Vec<_> = memory.iter().map(Memory::as_ptr).collect();
         // SAFETY: the case gives each buffer its size.
-        let run = || unsafe { plan.run(&buffers, &Env::new(pool, shared.as_ptr())) };
+        let run = || unsafe { prepared.run(&buffers, &Env::new(pool, shared.as_ptr())) };
         let [seconds, spin_seconds] = time([&run, &|| _ = spin_fma(isa, pool)]);
-        let estimate = plan.cost_ns() as f64 * 1e-3 / threads as f64;
+        let estimate = prepared.cost_ns() as f64 * 1e-3 / threads as f64;
         let (rate, scratch) =
-            (case.flops / seconds, (plan.shared_scratch() + threads * plan.thread_scratch()) >> 10);
+            (case.flops / seconds, (prepared.shared_scratch() + threads * prepared.thread_scratch()) >> 10);
         let peak = spin_fma(isa, pool) / spin_seconds;
         let share = 100.0 * rate / peak * (case.arrays[0].0.real().bytes().max(4) / 4) as f64;
         let speed = if rate > 0.0 { format!("{:9.0}{share:6.0}%", rate * 1e-9) } else { String::new() };

@@ -14,6 +14,7 @@ use crate::Isa;
 use crate::scan::{Carry, Monoid};
 
 pub(crate) const FIRST_WITH_FMA: Isa = Isa::Baseline;
+pub(crate) const BASELINE_REGISTERS: usize = 32;
 pub(crate) const HAS_EXACT_EXTREMES: bool = true;
 
 pub(crate) fn detect() -> Isa {

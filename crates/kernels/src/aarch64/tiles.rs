@@ -24,6 +24,11 @@ pub(crate) fn of(ty: ElementType, _: Isa) -> Option<Tiles> {
     }
 }
 
+/// Kernels that widen `b` as they read it. NEON's conversions would take the multipliers' turns.
+pub(crate) fn widening(_: ElementType, _: ElementType, _: Isa) -> Option<Tiles> {
+    None
+}
+
 /// The kernels that multiply several narrow elements at a time. `flushing` allows those that always flush denormals.
 pub(crate) fn narrow(GemmTypes { a, b, c }: GemmTypes, _: Isa, flushing: bool) -> Option<Narrow> {
     let (dots, matrices) = (is_aarch64_feature_detected!("dotprod"), is_aarch64_feature_detected!("i8mm"));

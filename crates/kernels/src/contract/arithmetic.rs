@@ -1,6 +1,6 @@
 //! Which microkernels and conversions serve each combination of element types.
 
-use super::gather::{Block, gather, scatter};
+use super::gather::{Cutout, gather, scatter};
 use super::tile::Tiles;
 use crate::number::{Biased, Cast};
 use crate::{GemmTypes, Isa};
@@ -10,7 +10,7 @@ use phlox_shape::{bf16, f16};
 /// How an operand's elements become those that the microkernel multiplies.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader {
-    pub gather: unsafe fn(Isa, &Block),
+    pub gather: unsafe fn(Isa, &Cutout),
     /// The same for consecutive elements.
     pub convert: unsafe fn(Isa, *const u8, *mut u8, isize, usize),
     /// The size of an element in the operand.
@@ -61,6 +61,8 @@ type Bytes8 = [u32; 2];
 #[derive(Clone, Copy)]
 pub(crate) struct Arithmetic {
     pub tiles: Tiles,
+    /// Kernels that give the same sums from a `b` that is still narrow.
+    pub widening: Option<Tiles>,
     /// The elements in a word.
     pub group: usize,
     pub a: Reader,
@@ -86,6 +88,7 @@ impl Arithmetic {
         };
         let plain = Self {
             tiles: Tiles::of(sum, isa),
+            widening: crate::arch::tiles::widening(b, sum, isa),
             group: 1,
             a: Reader::widening(a, sum),
             b: Reader::widening(b, sum),
@@ -102,6 +105,7 @@ impl Arithmetic {
         };
         Self {
             tiles: narrow.tiles,
+            widening: None,
             group: narrow.tiles.word / narrow.b.bytes(),
             a: reader(a, narrow.a),
             b: reader(b, narrow.b),
@@ -111,7 +115,7 @@ impl Arithmetic {
     }
 
     /// The time of one vector's multiply-adds, divided among them.
-    pub fn ns_per_product(&self) -> f64 {
-        0.16 / (self.tiles.lanes * self.group) as f64
+    pub fn ns_per_product(&self, rates: &crate::Rates) -> f64 {
+        rates.multiply_add_ns / (self.tiles.lanes * self.group) as f64
     }
 }

@@ -18,7 +18,7 @@ pub(crate) struct Source<'a> {
 }
 
 /// A block to copy into row-major panels. Distances count elements of the copy.
-pub(crate) struct Block<'a> {
+pub(crate) struct Cutout<'a> {
     pub source: Source<'a>,
     pub rows: (&'a Index, Range<usize>),
     pub columns: (&'a Index, Range<usize>),
@@ -43,7 +43,7 @@ struct Piece {
 
 /// # Safety
 /// The CPU must have `isa`, and the block describe valid memory of the two types.
-pub(crate) unsafe fn gather<S: Cast<D>, D: Copy>(isa: Isa, block: &Block) {
+pub(crate) unsafe fn gather<S: Cast<D>, D: Copy>(isa: Isa, block: &Cutout) {
     const BATCH: usize = 32;
     let mut pieces = SmallVec::<[Piece; BATCH]>::new();
     let (width, panel_step) = block.panels;
@@ -73,7 +73,7 @@ pub(crate) unsafe fn gather<S: Cast<D>, D: Copy>(isa: Isa, block: &Block) {
 }
 
 #[inline(always)]
-unsafe fn copy_pieces<S: Cast<D>, D: Copy>(block: &Block, pieces: &[Piece]) {
+unsafe fn copy_pieces<S: Cast<D>, D: Copy>(block: &Cutout, pieces: &[Piece]) {
     let Source { base, origin, bounds } = block.source;
     let (run, reach, bounds) = (block.columns.0.run, block.columns.0.last, *bounds);
     let across = run.bounds_across(&bounds);

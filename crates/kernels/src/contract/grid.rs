@@ -1,6 +1,6 @@
 //! How many tasks a blocked product is cut into, and whether they share one packed copy of `b`.
 
-use super::blocked::{Access, Blocked};
+use super::blocked::{Blocked, Fetch};
 use crate::tasks::worthwhile;
 use std::sync::Mutex;
 
@@ -45,14 +45,15 @@ impl Blocked {
         let others = self.c.batch.len * self.splits;
         // Times count products of a row and a column. A task pays for getting `b` as if it had more rows, and for getting
         // `a` likewise.
-        let packing_rows = match (self.b.far, self.b_access) {
+        let packing_rows = match (self.b.far, self.b_fetch) {
             (true, _) => 24,
-            (false, Access::InPlace) => 2,
+            (false, Fetch::InPlace) => 2,
             (false, _) => 10,
         };
         let extra_columns =
-            if matches!(self.a_access, Access::InPlace | Access::Clipped) { 1 } else { tiles.lanes };
-        let unit_ns = (self.a.columns.len / self.splits).max(1) as f64 * self.arithmetic.ns_per_product();
+            if matches!(self.a_fetch, Fetch::InPlace | Fetch::Clipped) { 1 } else { tiles.lanes };
+        let unit_ns =
+            (self.a.columns.len / self.splits).max(1) as f64 * self.arithmetic.ns_per_product(&self.rates);
         let packing = (others * packing_rows * n) as f64 / threads as f64 + BARRIER_NS / unit_ns;
         // Threads start and run unevenly, so all wait for part of a task at the end: the more, the more there are.
         let tail = (0.15 * threads.ilog2() as f64).min(0.6);
@@ -66,7 +67,7 @@ impl Blocked {
         // The copy may be as large as those that the threads would otherwise make for themselves. Two gain too little.
         let may_share = may_share
             && threads > 2
-            && self.b_access != Access::InPlace
+            && self.b_fetch != Fetch::InPlace
             && self.shared_bytes() <= threads * self.needs.thread_scratch;
         let most_across = panels.min(least.across + threads);
         let grids = (least.across..=most_across).flat_map(|across| {

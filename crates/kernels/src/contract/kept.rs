@@ -3,7 +3,7 @@
 //! It has the layout of the shared copy, but keeps narrow elements narrow: it is read from memory on every run.
 
 use super::arithmetic::{Arithmetic, Reader};
-use super::blocked::{Access, Blocked};
+use super::blocked::{Blocked, Fetch};
 use super::index::Bounds;
 use super::tile::{Panels, Tiles};
 use crate::Packing;
@@ -17,7 +17,7 @@ const MOST_ROWS: usize = 1024;
 
 pub(super) struct Kept {
     pub packing: Packing,
-    /// The plan's arithmetic, as it would be if it multiplied the copy's elements.
+    /// The product's arithmetic, as it would be if it multiplied the copy's elements.
     pub stored: Arithmetic,
 }
 
@@ -32,7 +32,7 @@ impl Blocked {
         };
         let stored = if group == 1 { narrow } else { self.arithmetic };
         let layout = self.layout(&stored);
-        let is_packed = self.b_access != Access::InPlace && b.bounds == Bounds::NONE;
+        let is_packed = self.b_fetch != Fetch::InPlace && b.bounds == Bounds::NONE;
         (is_packed && layout.bytes >= LEAST_BYTES && self.c.rows.len <= MOST_ROWS).then(|| {
             let elements = [ty as usize, stored.tiles.word, group, layout.row].map(|x| x as isize);
             let axes = [&b.batch, &b.rows, &b.columns].into_iter().flat_map(|index| index.description());
@@ -46,7 +46,7 @@ impl Blocked {
     /// Rows `k` of some of a kept copy's panels, widened into a task's scratch if they are narrow.
     ///
     /// # Safety
-    /// The panels must be within the copy, and within the plan's limits for a block.
+    /// The panels must be within the copy, and within the product's limits for a block.
     pub(super) unsafe fn widened(&self, kept: Panels, k: &Range<usize>, scratch: *mut u8) -> Panels {
         let Arithmetic { tiles, group, b, .. } = &self.arithmetic;
         if b.verbatim || *group > 1 {
@@ -55,7 +55,7 @@ impl Blocked {
         let (first, row) = (scratch.wrapping_add(self.areas.b), kept.row_step as usize / b.bytes);
         let panel_step = k.len() * row * tiles.word;
         for panel in 0..kept.columns.div_ceil(tiles.width()) {
-            // SAFETY: the plan reserved room for a block's panels.
+            // SAFETY: the product reserved room for a block's panels.
             unsafe {
                 let (from, to) = (kept.first.add(panel * kept.panel_step), first.add(panel * panel_step));
                 (b.convert)(self.isa, from, to, 1, k.len() * row);

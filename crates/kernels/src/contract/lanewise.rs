@@ -7,7 +7,7 @@ use super::index::{Bounds, GUARDS, Index, Point};
 use super::problem::{Axis, Problem, count, index};
 use crate::isa::{prefetch, with_isa};
 use crate::number::{Cast, Number};
-use crate::plan::Needs;
+use crate::prepared::Needs;
 use crate::tasks::{chunks, for_ranges};
 use crate::{Env, GemmTypes, Isa};
 use phlox_shape::{ElementType, bf16, f16};
@@ -142,22 +142,22 @@ unsafe fn run_block<
     const LONG: bool,
     const PIXELS: bool,
 >(
-    plan: &Lanewise,
+    product: &Lanewise,
     arrays: &Arrays,
     places: Range<usize>,
     lanes: Range<usize>,
     scratch: *mut u8,
 ) {
-    let (depth, reach, bounds) = (plan.terms[0].len, plan.terms[0].last, plan.bounds);
+    let (depth, reach, bounds) = (product.terms[0].len, product.terms[0].last, product.bounds);
     let clamp = |lane: usize| lane.clamp(lanes.start, lanes.end) - lanes.start;
-    let interior = clamp(plan.interior.start)..clamp(plan.interior.end);
+    let interior = clamp(product.interior.start)..clamp(product.interior.end);
     let origin = Axis {
-        a: plan.origin.a + plan.lane.a * lanes.start,
-        b: plan.origin.b + plan.lane.b * lanes.start,
-        ..plan.origin
+        a: product.origin.a + product.lane.a * lanes.start,
+        b: product.origin.b + product.lane.b * lanes.start,
+        ..product.origin
     };
     let [a, b, c] = [&arrays.a, &arrays.b, &arrays.c].map(|array| array.get().cast::<S>());
-    let waiting = places.len() * plan.block.1;
+    let waiting = places.len() * product.block.1;
     if LONG {
         // SAFETY: the scratch holds a row of sums for each place, and another if some are set aside.
         unsafe { scratch.cast::<T>().write_bytes(0, if depth > RUN { 2 * waiting } else { waiting }) };
@@ -170,7 +170,7 @@ unsafe fn run_block<
             let (from, to) = if k.end == depth { (aside, sums) } else { (sums, aside) };
             to.iter_mut().zip(from).for_each(|(to, from)| *to = to.plus(std::mem::replace(from, T::ZERO)));
         }
-        let mut walks = plan.terms.each_ref().map(|index| index.walk(k.start));
+        let mut walks = product.terms.each_ref().map(|index| index.walk(k.start));
         let points: SmallVec<[(Point, isize); TERMS]> =
             k.clone().map(|_| (walks[0].step(), walks[1].step().offset)).collect();
         let all: SmallVec<[_; TERMS]> = points.iter().map(|(a, b)| (a.offset, *b)).collect();
@@ -183,11 +183,11 @@ unsafe fn run_block<
         };
         let (least, most) =
             if LONG { (extreme(isize::min), extreme(isize::max)) } else { (Point::default(), reach) };
-        let mut walks = plan.places.each_ref().map(|index| index.walk(places.start));
+        let mut walks = product.places.each_ref().map(|index| index.walk(places.start));
         // SAFETY: only terms within the bounds are read, and the scratch holds a row of sums for each place.
         unsafe {
             with_isa(
-                plan.isa,
+                product.isa,
                 #[inline(always)]
                 |isa| {
                     let (mut ahead, mut shared) = ([(origin.a, b, c); TOGETHER], 0);
@@ -226,7 +226,7 @@ unsafe fn run_block<
                         let (at, b, c) = ahead[place % TOGETHER];
                         let (a, interior) =
                             (a.wrapping_offset(at.offset), interior.start + shared..interior.end);
-                        let sums = scratch.cast::<T>().wrapping_add(place * plan.block.1);
+                        let sums = scratch.cast::<T>().wrapping_add(place * product.block.1);
                         let to: *mut D = if LONG { sums.cast() } else { c.cast() };
                         for line in
                             (0..if LONG { 0 } else { lanes.len() * size_of::<S>() }).step_by(64).take(16)
@@ -236,7 +236,7 @@ unsafe fn run_block<
                         }
                         let (a, to) = ([a.cast_const()], [to]);
                         if !interior.is_empty() {
-                            let (at, mut terms) = (at + plan.lane.a * interior.start, all);
+                            let (at, mut terms) = (at + product.lane.a * interior.start, all);
                             if !(bounds.contain(at + least) && bounds.contain(at + most)) {
                                 terms = terms_inside(points, at, bounds, &mut inside);
                             }
@@ -251,7 +251,7 @@ unsafe fn run_block<
                             pass.add::<T, 1>(done..interior.end);
                         }
                         for lane in (0..interior.start).chain(interior.end..lanes.len()).filter(|_| PIXELS) {
-                            let terms = terms_inside(points, at + plan.lane.a * lane, bounds, &mut inside);
+                            let terms = terms_inside(points, at + product.lane.a * lane, bounds, &mut inside);
                             Pass::<S, D, LONG, PIXELS, 1> { a, b, terms, to, isa }
                                 .add::<T, 1>(lane..lane + 1);
                         }

@@ -21,7 +21,7 @@ pub(crate) mod tile;
 mod winograd;
 
 use crate::isa::flushes_denormals;
-use crate::plan::{Kernel, Needs};
+use crate::prepared::{Kernel, Needs};
 use crate::tasks::Shared;
 use crate::{Conv, Env, Gemm, GemmTypes, Machine};
 use arithmetic::Arithmetic;
@@ -31,18 +31,18 @@ use phlox_shape::{Error, Result};
 use problem::{Axis, Problem};
 use winograd::Winograd;
 
-pub(crate) fn plan_gemm(spec: &Gemm, machine: Machine) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare_gemm(spec: &Gemm, machine: Machine) -> Result<Box<dyn Kernel>> {
     check_types(spec.types)?;
     let [batch, m, n, k] =
         [&spec.batch, &spec.m, &spec.n, &spec.k].map(|axes| axes.iter().map(Axis::from).collect());
     let origin = Axis::new(1, spec.a_offset as isize, spec.b_offset as isize, 0);
-    Ok(plan(vec![Problem { batch, m, n, k, origin, ..Problem::scalar(spec.types) }], machine))
+    Ok(prepare(vec![Problem { batch, m, n, k, origin, ..Problem::scalar(spec.types) }], machine))
 }
 
-pub(crate) fn plan_conv(spec: &Conv, machine: Machine) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare_conv(spec: &Conv, machine: Machine) -> Result<Box<dyn Kernel>> {
     check_types(spec.types)?;
     let problems = conv::problems(spec)?;
-    let Some(part) = Winograd::new(spec, machine) else { return Ok(plan(problems, machine)) };
+    let Some(part) = Winograd::new(spec, machine) else { return Ok(prepare(problems, machine)) };
     Ok(Box::new(Contraction { parts: vec![Part::Winograd(Box::new(part))] }))
 }
 
@@ -53,7 +53,7 @@ fn check_types(GemmTypes { a, b, c }: GemmTypes) -> Result<()> {
     Err(Error::unimplemented(format!("a contraction of {} and {} into {}", a.name(), b.name(), c.name())))
 }
 
-fn plan(mut problems: Vec<Problem>, machine: Machine) -> Box<dyn Kernel> {
+fn prepare(mut problems: Vec<Problem>, machine: Machine) -> Box<dyn Kernel> {
     problems.retain(|p| p.outputs() > 0);
     problems.iter_mut().for_each(Problem::tidy);
     Box::new(Contraction {
@@ -74,7 +74,7 @@ impl Arrays {
     }
 }
 
-/// The plan of one problem.
+/// The product of one problem.
 enum Part {
     Blocked(Box<Blocked>),
     Lanewise(Box<Lanewise>),

@@ -1,14 +1,14 @@
 //! Preparing the operands of a blocked product for the microkernel.
 
 use super::arithmetic::Arithmetic;
-use super::blocked::{Access, BAND, Blocked, TURN_WORDS};
-use super::gather::{Block, ONE_PANEL, Source, interleave};
+use super::blocked::{BAND, Blocked, Fetch, TURN_WORDS};
+use super::gather::{Cutout, ONE_PANEL, Source, interleave};
 use super::tile::{MAX_ROWS, Panels, Segment, Strip};
 use crate::tasks::chunks;
 use crate::transpose::transpose_matrix;
 use std::ops::Range;
 
-// Every method needs `source` to be the plan's operand, ranges within its limits, and a task's scratch.
+// Every method needs `source` to be the product's operand, ranges within its limits, and a task's scratch.
 impl Blocked {
     /// Rows `k` and columns `n` of `b`.
     pub(super) unsafe fn panels(
@@ -21,7 +21,7 @@ impl Blocked {
         let (tiles, group, b) = (&self.arithmetic.tiles, self.arithmetic.group, &self.b);
         let (word, columns) = (tiles.word, n.len());
         let whole_vectors = columns.is_multiple_of(tiles.lanes);
-        if self.b_access == Access::InPlace && whole_vectors {
+        if self.b_fetch == Fetch::InPlace && whole_vectors {
             let row_step = b.rows.run.stride * word as isize;
             return Panels {
                 first: self.corner(source, &k, &n),
@@ -34,7 +34,7 @@ impl Blocked {
         let (first, panel_step) =
             (scratch.wrapping_add(self.areas.b), k.len().div_ceil(group) * width * word);
         let panels = Panels { first, row_step: (width * word) as isize, panel_step, columns };
-        // SAFETY: the plan reserved room for the panels.
+        // SAFETY: the product reserved room for the panels.
         unsafe { self.pack((source, &self.arithmetic), k, n, panels, scratch) };
         panels
     }
@@ -57,7 +57,7 @@ impl Blocked {
                 to.add(n.len() / width * panels.panel_step)
                     .write_bytes(0, k.len().div_ceil(group) * row_bytes);
             }
-            if self.b_access == Access::Columns {
+            if self.b_fetch == Fetch::Columns {
                 for (i, n) in chunks(n, width).enumerate() {
                     self.turn_panel(
                         (source, arithmetic),
@@ -74,7 +74,7 @@ impl Blocked {
                 let (rows, columns, panels) = ((&b.rows, k), (&b.columns, n), (width, panel_words));
                 (arithmetic.b.gather)(
                     self.isa,
-                    &Block { source, rows, columns, to, row_step: width, panels },
+                    &Cutout { source, rows, columns, to, row_step: width, panels },
                 );
             }
         }
@@ -115,7 +115,7 @@ impl Blocked {
                     turn.write_bytes(0, n.len() * TURN_WORDS * word);
                 }
                 let (rows, columns) = ((&b.columns, n.clone()), (&b.rows, k));
-                let block = Block { source, rows, columns, to: turn, row_step, panels: ONE_PANEL };
+                let block = Cutout { source, rows, columns, to: turn, row_step, panels: ONE_PANEL };
                 (arithmetic.b.gather)(self.isa, &block);
                 let (from, to) = (
                     (turn.cast_const(), (TURN_WORDS * word) as isize),
@@ -159,7 +159,7 @@ impl Blocked {
                     turn.write_bytes(0, words * padded * word);
                 }
                 let (rows, columns) = ((&b.rows, k), (&b.columns, n.clone()));
-                let block = Block { source, rows, columns, to: turn, row_step: padded, panels: ONE_PANEL };
+                let block = Cutout { source, rows, columns, to: turn, row_step: padded, panels: ONE_PANEL };
                 (self.arithmetic.b.gather)(self.isa, &block);
                 pack(turn, padded as isize, 8 * i, words);
             }
@@ -170,7 +170,7 @@ impl Blocked {
     pub(super) unsafe fn bias_correction(&self, panels: Panels, words: usize, scratch: *mut u8) -> *const u8 {
         let columns = panels.columns.next_multiple_of(self.arithmetic.tiles.lanes);
         let (bias, segments) = ([0x80u8; 4], &[Segment { offset: 0, b_row: 0, words }]);
-        // SAFETY: the plan reserved a padded row of s32, and the strip reads the same word at every step.
+        // SAFETY: the product reserved a padded row of s32, and the strip reads the same word at every step.
         unsafe {
             let row = scratch.add(self.areas.start);
             let rows = [row; MAX_ROWS];
@@ -192,7 +192,7 @@ impl Blocked {
         let (word, group) = (self.arithmetic.tiles.word, self.arithmetic.group);
         let words = k.len().div_ceil(group);
         let row_bytes = (words * word).next_multiple_of(64);
-        // SAFETY: the plan reserved room for a strip.
+        // SAFETY: the product reserved room for a strip.
         unsafe {
             if words * group > k.len() {
                 (0..m.len())
@@ -202,7 +202,7 @@ impl Blocked {
                 ((&self.a.rows, m), (&self.a.columns, k), row_bytes / word * group);
             (self.arithmetic.a.gather)(
                 self.isa,
-                &Block { source, rows, columns, to, row_step, panels: ONE_PANEL },
+                &Cutout { source, rows, columns, to, row_step, panels: ONE_PANEL },
             );
         }
         row_bytes
@@ -211,11 +211,11 @@ impl Blocked {
     /// Copies up to [`BAND`] rows of `a` column by column.
     pub(super) unsafe fn pack_band(&self, source: Source, m: Range<usize>, k: Range<usize>, to: *mut u8) {
         let (rows, columns) = ((&self.a.columns, k), (&self.a.rows, m));
-        // SAFETY: the plan reserved room for a band.
+        // SAFETY: the product reserved room for a band.
         unsafe {
             (self.arithmetic.a.gather)(
                 self.isa,
-                &Block { source, rows, columns, to, row_step: BAND, panels: ONE_PANEL },
+                &Cutout { source, rows, columns, to, row_step: BAND, panels: ONE_PANEL },
             )
         }
     }

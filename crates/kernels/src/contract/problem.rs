@@ -93,16 +93,18 @@ impl Problem {
         // Roughly the cycles for each output element: vectors may be part empty, a `b` that serves few rows is
         // packed for little gain, and an output that is not contiguous along `n` is written element by element.
         let depth = count(&self.k) as f64;
-        let cost = |m: &[Axis], n: &[Axis], in_a: fn(&Axis) -> Point| {
+        let cost = |m: &[Axis], n: &[Axis], in_a: fn(&Axis) -> Point, is_narrow: bool| {
             // So is an `a` whose terms lie far apart.
             let far_apart = self.k.iter().all(|axis| in_a(axis).offset.unsigned_abs() > FAR_TERMS);
-            let packed = if far_apart { 1.5 / count(n) as f64 } else { 0.0 };
+            // A narrow `a` is copied as well.
+            let packed = if far_apart { 1.5 } else { f64::from(is_narrow) } / count(n) as f64;
             let run = index(n, |axis| axis.c.into()).run;
             let scattered = if run.stride != 1 { 1.5 } else { 4.0 / run.len as f64 };
             let filled = count(n) as f64 / count(n).next_multiple_of(lanes) as f64;
             depth * (0.5 / filled + 1.0 / count(m) as f64 + packed) / lanes as f64 + scattered
         };
-        if cost(&self.n, &self.m, |axis| axis.b) < cost(&self.m, &self.n, |axis| axis.a) {
+        let (a, b) = (self.types.a.bytes() < 4, self.types.b.bytes() < 4);
+        if cost(&self.n, &self.m, |axis| axis.b, b) < cost(&self.m, &self.n, |axis| axis.a, a) {
             self.swap_operands();
         }
         let dense_columns = index(&self.n, |axis| axis.b).run.stride == 1;

@@ -1,13 +1,13 @@
-//! Ragged products: one plan, run on each group's rows or terms.
+//! Ragged products: one product, run on each group's rows or terms.
 
 use super::blocked::Blocked;
 use super::problem::{Axis, Problem};
 use super::{Arrays, check_types};
-use crate::plan::{Kernel, Needs, Nothing};
+use crate::prepared::{Kernel, Needs, Nothing};
 use crate::{Env, Machine, RaggedDot, RaggedMode};
 use phlox_shape::{ElementType, Error, Result};
 
-pub(crate) fn plan(spec: &RaggedDot, machine: Machine) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare(spec: &RaggedDot, machine: Machine) -> Result<Box<dyn Kernel>> {
     check_types(spec.types)?;
     if !spec.size_type.is_integer() || spec.size_type.bits() < 8 {
         return Err(Error::unimplemented(format!("group sizes of type {}", spec.size_type.name())));

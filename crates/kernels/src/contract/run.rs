@@ -12,8 +12,6 @@ use crate::Env;
 use crate::tasks::{Shared, for_ranges, part, useful_threads};
 use std::ops::Range;
 
-const JOINED_BYTES_PER_NS: f64 = 15.0;
-
 impl Blocked {
     /// Computes rows `m` from terms `k`.
     pub(super) unsafe fn run(&self, arrays: &Arrays, m: Range<usize>, k: Range<usize>, env: &Env) {
@@ -83,10 +81,10 @@ impl Blocked {
                 let offset = (slab * self.c.rows.len + rows.start) * sum_row + n.start * tiles.sum;
                 Some((shared.get().wrapping_add(offset), sum_row))
             } else {
-                self.staged.then(|| (scratch.wrapping_add(self.areas.stage), self.width * tiles.sum))
+                self.is_gathered.then(|| (scratch.wrapping_add(self.areas.sums), self.width * tiles.sum))
             };
             let task = Task {
-                plan: self,
+                product: self,
                 a: Source {
                     base: a.get(),
                     origin: self.a.origin + self.a.batch.point(batch),
@@ -106,7 +104,7 @@ impl Blocked {
                 sums,
                 scratch,
             };
-            // SAFETY: tasks have separate blocks of the output, each within the plan's limits.
+            // SAFETY: tasks have separate blocks of the output, each within the product's limits.
             unsafe { task.run() }
         };
         env.parallel.run(bundles, &|bundle, scratch| {
@@ -114,7 +112,7 @@ impl Blocked {
         });
         if self.splits > 1 {
             let (panels, rows) = (n.div_ceil(tiles.width()), self.c.batch.len * m.len());
-            let cost_ns = (rows * self.splits * sum_row) as f64 / JOINED_BYTES_PER_NS;
+            let cost_ns = (rows * self.splits * sum_row) as f64 / self.rates.copied_bytes_per_ns;
             for_ranges(env.parallel, rows * panels, cost_ns, &|mut units, _| {
                 while !units.is_empty() {
                     let (row, panel) = (units.start / panels, units.start % panels);

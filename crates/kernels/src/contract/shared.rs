@@ -8,8 +8,6 @@ use crate::Parallel;
 use crate::tasks::{Shared, for_ranges};
 use std::ops::Range;
 
-const PACKED_BYTES_PER_NS: f64 = 10.0;
-
 /// For each batch the copy holds the panels one after another, each with a row for every word of `k`.
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
@@ -55,7 +53,7 @@ impl Blocked {
     }
 
     /// # Safety
-    /// `b` is the plan's operand, and `copy` has the layout for `arithmetic` and room for it.
+    /// `b` is the product's operand, and `copy` has the layout for `arithmetic` and room for it.
     pub(super) unsafe fn pack_all(
         &self,
         b: &Shared<u8>,
@@ -64,11 +62,12 @@ impl Blocked {
     ) {
         let (k, n, width) = (self.a.columns.len, self.c.columns.len, copy.layout.width);
         let (terms, panels) = (TURN_WORDS * arithmetic.group, n.div_ceil(width));
-        let (bands, cost_ns) = (k.div_ceil(terms), copy.layout.bytes as f64 / PACKED_BYTES_PER_NS);
+        let ns_per_byte = self.rates.pack_ns + 1.0 / self.rates.copied_bytes_per_ns;
+        let (bands, cost_ns) = (k.div_ceil(terms), copy.layout.bytes as f64 * ns_per_byte);
         for_ranges(parallel, self.c.batch.len * bands * panels, cost_ns, &|mut units, scratch| {
             while !units.is_empty() {
                 let (band, panel) = (units.start / panels, units.start % panels);
-                // The plan's area for conversions holds the rows of one block.
+                // The product's area for conversions holds the rows of one block.
                 let count = units.len().min(panels - panel).min((self.width / width).max(1));
                 let (batch, term) = (band / bands, band % bands * terms);
                 let (k, n) = (term..k.min(term + terms), panel * width..n.min((panel + count) * width));

@@ -1,7 +1,7 @@
 //! The loops of one task of a blocked product.
 
 use super::ahead::{Lines, Upcoming, UpcomingPanels};
-use super::blocked::{Access, BAND, Blocked, MAX_SEGMENTS};
+use super::blocked::{BAND, Blocked, Fetch, MAX_SEGMENTS};
 use super::gather::Source;
 use super::index::{Point, Walk};
 use super::shared::Packed;
@@ -10,11 +10,14 @@ use smallvec::SmallVec;
 use std::cell::Cell;
 use std::ops::Range;
 
+/// This many strips widen a kept `b` for themselves in less time than a pass over it takes.
+const FEW_STRIPS: usize = 8;
+
 type Segments = SmallVec<[Segment; MAX_SEGMENTS]>;
 
 /// One block of the output, and the terms to sum into it.
 pub(super) struct Task<'a> {
-    pub plan: &'a Blocked,
+    pub product: &'a Blocked,
     pub a: Source<'a>,
     pub b: Source<'a>,
     /// The packed copy of `b`, if the tasks share one, and this task's batch.
@@ -37,7 +40,7 @@ pub(super) fn strip_rows(left: usize, height: usize) -> usize {
 
 impl Task<'_> {
     /// # Safety
-    /// The ranges must be within the plan's limits, and the block of the output be this task's alone.
+    /// The ranges must be within the product's limits, and the block of the output be this task's alone.
     pub unsafe fn run(&self) {
         let mut start = self.k.start;
         // An empty sum still takes one block, which writes the zeros.
@@ -53,7 +56,7 @@ impl Task<'_> {
     }
 
     fn depth_from(&self, start: usize) -> Range<usize> {
-        start..self.k.end.min(start + self.plan.depth)
+        start..self.k.end.min(start + self.product.depth)
     }
 
     /// The terms and columns of the block after `k`. A thread's next task is usually the next columns.
@@ -62,7 +65,7 @@ impl Task<'_> {
         if k.end < self.k.end {
             (self.depth_from(k.end), start..end)
         } else {
-            (self.depth_from(self.k.start), end..self.plan.b.columns.len.min(2 * end - start))
+            (self.depth_from(self.k.start), end..self.product.b.columns.len.min(2 * end - start))
         }
     }
 
@@ -70,15 +73,15 @@ impl Task<'_> {
     fn upcoming_panels(&self, k: &Range<usize>, strips: usize) -> Option<UpcomingPanels> {
         let ((copy, batch), (k, n)) = (self.packed.filter(|packed| packed.0.is_kept)?, self.next_block(k));
         let (words, width) =
-            (k.len().div_ceil(self.plan.arithmetic.group), self.plan.arithmetic.tiles.width());
+            (k.len().div_ceil(self.product.arithmetic.group), self.product.arithmetic.tiles.width());
         Some(UpcomingPanels::new(copy.panels(batch, k.start, &n), words, width, strips))
     }
 
     /// What the block after `k` will read from memory before it can start. That is `b` if it is packed, and both
     /// operands of a weight gradient, which reads them in place and only once.
     fn upcoming(&self, k: &Range<usize>) -> [Option<Upcoming<'_>>; 2] {
-        let Blocked { a, b, a_access, b_access, arithmetic, .. } = self.plan;
-        let gradient = *a_access == Access::Clipped && k.end < self.k.end;
+        let Blocked { a, b, a_fetch, b_fetch, arithmetic, .. } = self.product;
+        let gradient = *a_fetch == Fetch::Clipped && k.end < self.k.end;
         let (k, n) = self.next_block(k);
         // The bands overlap in memory, so the last one stands for all.
         let band = self.m.end.saturating_sub(a.rows.alike).max(self.m.start)..self.m.end;
@@ -88,11 +91,10 @@ impl Task<'_> {
             rows: (&a.columns, k.clone()),
             columns: (&a.rows, band),
         });
-        let is_packed_here = *b_access != Access::InPlace && self.packed.is_none();
+        let is_packed_here = *b_fetch != Fetch::InPlace && self.packed.is_none();
         let of_b = (gradient || b.far && is_packed_here && !n.is_empty()).then(|| {
             let (rows, columns) = ((&b.rows, k), (&b.columns, n));
-            let (rows, columns) =
-                if *b_access == Access::Columns { (columns, rows) } else { (rows, columns) };
+            let (rows, columns) = if *b_fetch == Fetch::Columns { (columns, rows) } else { (rows, columns) };
             Upcoming { source: self.b, bytes: arithmetic.b.bytes, rows, columns }
         });
         [of_a, of_b]
@@ -100,7 +102,7 @@ impl Task<'_> {
 
     /// Lists where a row has terms `k`, leaving out the padding if the row's place is given.
     fn list_segments(&self, k: &Range<usize>, place: Option<Point>, segments: &mut Segments) {
-        let (a, arithmetic) = (&self.plan.a, &self.plan.arithmetic);
+        let (a, arithmetic) = (&self.product.a, &self.product.arithmetic);
         let (run, shift, mut before) = (a.columns.run, arithmetic.group.trailing_zeros(), 0);
         segments.clear();
         for (start, part) in a.columns.runs(k.clone()) {
@@ -118,7 +120,7 @@ impl Task<'_> {
     /// Points at the next rows of `a` where they are, and returns whether none of them meets padding.
     #[inline(always)]
     fn locate_rows(&self, walk: &mut Walk, pointers: &mut [*const u8]) -> bool {
-        let (a, bytes) = (&self.plan.a, self.plan.arithmetic.a.bytes as isize);
+        let (a, bytes) = (&self.product.a, self.product.arithmetic.a.bytes as isize);
         let address = |offset: isize| self.a.base.wrapping_offset(offset.wrapping_mul(bytes));
         let inside =
             |first: Point, last: Point| a.bounds.contain(first) & a.bounds.contain(last + a.columns.last);
@@ -147,70 +149,82 @@ impl Task<'_> {
         offsets: &mut [isize],
         sums: &mut [*mut u8; MAX_ROWS],
     ) {
-        let plan = self.plan;
+        let product = self.product;
         let line = walk.line(offsets.len());
         // Sums that are finished in one block need only a strip's room.
-        let slot = if plan.staged && plan.depth >= plan.a.columns.len { 0 } else { row - self.m.start };
+        let slot = if product.is_gathered && product.depth >= product.a.columns.len {
+            0
+        } else {
+            row - self.m.start
+        };
         for (r, (offset, to)) in offsets.iter_mut().zip(sums).enumerate() {
             *offset = self.c_origin
                 + line.map_or_else(|| walk.step().offset, |(first, step)| (first + step * r).offset);
             *to = match self.sums {
                 Some((sums, step)) => sums.wrapping_add(step * (slot + r)),
-                None => self.c.wrapping_add((*offset as usize + self.n.start) * plan.arithmetic.tiles.sum),
+                None => self.c.wrapping_add((*offset as usize + self.n.start) * product.arithmetic.tiles.sum),
             };
         }
     }
 
     unsafe fn run_block(&self, k: Range<usize>) {
-        let (plan, tiles, access) = (self.plan, &self.plan.arithmetic.tiles, self.plan.a_access);
+        let (product, tiles, fetch) = (self.product, &self.product.arithmetic.tiles, self.product.a_fetch);
         let (word, words, height) =
-            (tiles.word, k.len().div_ceil(plan.arithmetic.group), tiles.height(self.n.len()));
+            (tiles.word, k.len().div_ceil(product.arithmetic.group), tiles.height(self.n.len()));
         let (packed, mut in_place) = ([Segment { offset: 0, b_row: 0, words }], Segments::new());
-        if access == Access::InPlace {
+        if fetch == Fetch::InPlace {
             self.list_segments(&k, None, &mut in_place);
         }
-        let (mut a_rows, mut c_rows) = (plan.a.rows.walk(self.m.start), plan.c.rows.walk(self.m.start));
+        let (mut a_rows, mut c_rows) = (product.a.rows.walk(self.m.start), product.c.rows.walk(self.m.start));
         let (mut lines, strips) = (Lines::new(), self.m.len().div_ceil(height).max(1));
         let mut upcoming =
             self.upcoming(&k).map(|block| block.map(|block| (block.rows.1.len().div_ceil(strips), block)));
         let mut upcoming_panels = self.upcoming_panels(&k, strips);
         let (mut row, mut band) = (self.m.start, self.m.start..self.m.start);
         let (mut a, mut c, mut offsets) = ([self.a.base; MAX_ROWS], [self.c; MAX_ROWS], [0; MAX_ROWS]);
-        // SAFETY: `a` is read in place only within its bounds. Everything else is in the areas that the plan
+        // SAFETY: `a` is read in place only within its bounds. Everything else is in the areas that the product
         // reserved, or in this task's block of the output.
         unsafe {
-            let copy = self.scratch.add(plan.areas.a);
+            let copy = self.scratch.add(product.areas.a);
+            let is_kept = self.packed.is_some_and(|packed| packed.0.is_kept);
+            let widening = product.arithmetic.widening.filter(|_| is_kept && strips <= FEW_STRIPS);
+            let tiles = widening.as_ref().unwrap_or(tiles);
             let panels = match self.packed {
-                Some((copy, batch)) if copy.is_kept => {
-                    plan.widened(copy.panels(batch, k.start, &self.n), &k, self.scratch)
+                Some((copy, batch)) if is_kept && widening.is_none() => {
+                    product.widened(copy.panels(batch, k.start, &self.n), &k, self.scratch)
                 }
                 Some((copy, batch)) => copy.panels(batch, k.start, &self.n),
-                None => plan.panels(self.b, k.clone(), self.n.clone(), self.scratch),
+                None => product.panels(self.b, k.clone(), self.n.clone(), self.scratch),
             };
-            let start = if plan.arithmetic.biased {
-                plan.bias_correction(panels, words, self.scratch)
+            let start = if product.arithmetic.biased {
+                product.bias_correction(panels, words, self.scratch)
             } else {
                 std::ptr::null()
             };
             while row < self.m.end {
                 if row == band.end {
                     band = row..self.m.end;
-                    if access == Access::Columns {
+                    if fetch == Fetch::Columns {
                         band.end = band.end.min(row + BAND);
-                        plan.pack_band(self.a, band.clone(), k.clone(), copy);
-                    } else if access == Access::Clipped {
-                        band.end = band.end.min((row + 1).next_multiple_of(plan.a.rows.alike));
-                        self.list_segments(&k, Some(self.a.origin + plan.a.rows.point(row)), &mut in_place);
+                        product.pack_band(self.a, band.clone(), k.clone(), copy);
+                    } else if fetch == Fetch::Clipped {
+                        band.end = band.end.min((row + 1).next_multiple_of(product.a.rows.alike));
+                        self.list_segments(
+                            &k,
+                            Some(self.a.origin + product.a.rows.point(row)),
+                            &mut in_place,
+                        );
                     }
                 }
                 let rows = strip_rows(band.end - row, height);
-                let direct = matches!(access, Access::InPlace | Access::Clipped)
-                    && (self.locate_rows(&mut a_rows, &mut a[..rows]) || access == Access::Clipped);
-                let (mut a_step, mut segments) = (plan.a.columns.run.stride * word as isize, &in_place[..]);
+                let direct = matches!(fetch, Fetch::InPlace | Fetch::Clipped)
+                    && (self.locate_rows(&mut a_rows, &mut a[..rows]) || fetch == Fetch::Clipped);
+                let (mut a_step, mut segments) =
+                    (product.a.columns.run.stride * word as isize, &in_place[..]);
                 if !direct {
-                    let (first, row_bytes, word_bytes) = match access {
-                        Access::Columns => (copy.add((row - band.start) * word), word, BAND * word),
-                        _ => (copy, plan.pack_rows(self.a, row..row + rows, k.clone(), copy), word),
+                    let (first, row_bytes, word_bytes) = match fetch {
+                        Fetch::Columns => (copy.add((row - band.start) * word), word, BAND * word),
+                        _ => (copy, product.pack_rows(self.a, row..row + rows, k.clone(), copy), word),
                     };
                     (0..MAX_ROWS).for_each(|r| a[r] = first.wrapping_add(r * row_bytes));
                     (a_step, segments) = (word_bytes as isize, &packed);
@@ -219,10 +233,10 @@ impl Task<'_> {
                     a[rows] = a[0];
                 }
                 self.locate_sums(&mut c_rows, row, &mut offsets[..rows], &mut c);
-                if plan.a.far && matches!(access, Access::InPlace | Access::Rows) {
+                if product.a.far && matches!(fetch, Fetch::InPlace | Fetch::Rows) {
                     let (rows, columns) =
-                        ((&plan.a.rows, row + rows..self.m.end), (&plan.a.columns, k.clone()));
-                    let bytes = plan.arithmetic.a.bytes;
+                        ((&product.a.rows, row + rows..self.m.end), (&product.a.columns, k.clone()));
+                    let bytes = product.arithmetic.a.bytes;
                     lines.add(&mut Upcoming { source: self.a, bytes, rows, columns }, height);
                 }
                 for (rows_per_strip, block) in upcoming.iter_mut().flatten() {
@@ -236,9 +250,9 @@ impl Task<'_> {
                     &Strip { a: &a, a_step, segments, c: &c, rows, accumulate, start, ahead },
                     panels,
                 );
-                if k.end == self.k.end && plan.staged {
+                if k.end == self.k.end && product.is_gathered {
                     for (&sums, &offset) in c.iter().zip(&offsets[..rows]) {
-                        plan.write_row(sums, self.c, offset, self.n.clone());
+                        product.write_row(sums, self.c, offset, self.n.clone());
                     }
                 }
                 row += rows;

@@ -175,6 +175,12 @@ pub(crate) trait Products: Vector {
     /// The word, in the form that `multiply_add` takes.
     unsafe fn splat(word: *const u8) -> Self::Register;
     unsafe fn multiply_add(a: Self::Register, b: Self::Register, sum: Self::Register) -> Self::Register;
+    /// One of the vectors in a row of `b`.
+    #[inline(always)]
+    unsafe fn factors(row: *const u8, vector: usize) -> Self::Register {
+        // SAFETY: the row holds whole vectors.
+        unsafe { row.cast::<Self::Register>().add(vector).read_unaligned() }
+    }
 }
 
 /// Implements [`Vector::steps`] by a function of the same form.
@@ -246,7 +252,10 @@ pub(crate) unsafe fn one_by_one<V: Products, const ROWS: usize, const VECTORS: u
         }
         // SAFETY: as for `Tiles::multiply`.
         unsafe {
-            let row = load::<V, VECTORS>(terms.b);
+            let mut row = [V::zero(); VECTORS];
+            for (v, to) in row.iter_mut().enumerate() {
+                *to = V::factors(terms.b, v);
+            }
             for (r, sums) in sums.iter_mut().enumerate() {
                 let x = V::splat(terms.a(r));
                 for v in 0..VECTORS {

@@ -202,7 +202,7 @@ impl<T: Real> Lanewise<T> {
     /// Makes passes on all of `data` until its runs fit the nearest cache, and then finishes each in turn.
     fn passes(&self, passes: &[Pass<T>], data: &mut [Planes<T>]) {
         let Some((pass, later)) = passes.split_first() else { return };
-        // SAFETY: the CPU has the plan's instruction set.
+        // SAFETY: the CPU has the call's instruction set.
         unsafe {
             with_isa(
                 self.isa,

@@ -7,7 +7,7 @@ mod lanewise;
 mod long;
 mod rows;
 
-use crate::plan::{Kernel, Needs, Nothing};
+use crate::prepared::{Kernel, Needs, Nothing};
 use crate::tasks::{Nested, Shared, for_ranges, reserve};
 use crate::{Env, Fft, FftKind, Isa, Parallel};
 use columns::Columns;
@@ -105,7 +105,7 @@ struct Transform<T: Real> {
     needs: Needs,
 }
 
-pub(crate) fn plan(spec: &Fft, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare(spec: &Fft, isa: Isa) -> Result<Box<dyn Kernel>> {
     match spec.ty {
         _ if spec.lengths.is_empty() => Err(Error::invalid("a Fourier transform needs at least one axis")),
         _ if spec.batch == 0 || spec.lengths.contains(&0) => Ok(Box::new(Nothing)),

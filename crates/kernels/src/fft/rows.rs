@@ -3,7 +3,7 @@
 use super::long::{Long, Roots};
 use super::{BLOCK_BYTES, CACHED_BYTES, Line, Planner, Real, cost_ns, root_of_unity, rounded};
 use crate::isa::with_isa;
-use crate::plan::Needs;
+use crate::prepared::Needs;
 use crate::tasks::{Shared, chunks, for_ranges};
 use crate::{FftKind, Isa, Parallel};
 use phlox_shape::Complex;
@@ -13,7 +13,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 /// The bins of a long real row that are untangled at once.
 const BINS: usize = 256;
 
-#[allow(clippy::large_enum_variant, reason = "a plan has just one")]
+#[allow(clippy::large_enum_variant, reason = "a transform has just one")]
 enum Method<T: Real> {
     /// A task takes whole rows.
     Short(Short<T>),
@@ -62,13 +62,13 @@ impl<T: Real> Rows<T> {
                 if kind == FftKind::Irfft { (line * element).next_multiple_of(64) } else { 0 };
             Method::Long(long, is_real.then(|| Roots::new(len)))
         } else {
-            let (at_once, (plan, block)) =
+            let (at_once, (transform, block)) =
                 ((BLOCK_BYTES / (line * element)).clamp(1, count), planner.line(line));
             needs.thread_scratch =
                 block + if is_real { (at_once * line * element).next_multiple_of(64) } else { 0 };
             let twiddles =
                 (0..if is_halved { line } else { 0 }).map(|k| twiddle(root_of_unity(k, len), kind));
-            Method::Short(Short { line: plan, at_once, block, twiddles: twiddles.collect() })
+            Method::Short(Short { line: transform, at_once, block, twiddles: twiddles.collect() })
         };
         Self { isa: planner.isa, kind, len, bins, line, scale, method, needs }
     }
@@ -158,7 +158,7 @@ impl<T: Real> Rows<T> {
                 let (mirrored, count) = (line + 1 - bins.end..line + 1 - bins.start, bins.len());
                 let mut half = |bins: Range<usize>, own: &[_], other: &[_]| {
                     let first = roots.get(bins.start);
-                    // SAFETY: these bins are this task's, and the CPU has the plan's instruction set.
+                    // SAFETY: these bins are this task's, and the CPU has the call's instruction set.
                     unsafe {
                         with_isa(
                             self.isa,
@@ -253,7 +253,7 @@ impl<T: Real> Rows<T> {
                 *to = (a + b.conj() + (a - b.conj()) * twiddle).scale(scale);
             }
         }
-        // SAFETY: the CPU has the plan's instruction set.
+        // SAFETY: the CPU has the call's instruction set.
         unsafe {
             with_isa(
                 self.isa,

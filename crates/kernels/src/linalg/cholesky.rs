@@ -3,7 +3,7 @@
 use super::{Panel, View, with_field};
 use crate::contract::tile::Tiles;
 use crate::number::Field;
-use crate::plan::{Kernel, Needs, Nothing};
+use crate::prepared::{Kernel, Needs, Nothing};
 use crate::tasks::{Nested, Shared, chunks, for_ranges};
 use crate::{Cholesky, Env, Isa, Parallel};
 use phlox_shape::Result;
@@ -25,7 +25,7 @@ struct Factoriser<T> {
     field: PhantomData<T>,
 }
 
-pub(crate) fn plan(spec: &Cholesky, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare(spec: &Cholesky, isa: Isa) -> Result<Box<dyn Kernel>> {
     if spec.batch == 0 || (spec.n == 0 && !spec.reports) {
         return Ok(Box::new(Nothing));
     }
@@ -34,7 +34,7 @@ pub(crate) fn plan(spec: &Cholesky, isa: Isa) -> Result<Box<dyn Kernel>> {
     })
 }
 
-// The methods take matrices of the plan's order, and fail at the first row whose pivot is not positive.
+// The methods take matrices of the call's order, and fail at the first row whose pivot is not positive.
 impl<T: Field> Factoriser<T> {
     /// The transpose of the upper factor is the lower factor of the transpose.
     fn view(&self, matrix: &Shared<T>) -> View<T> {

@@ -4,7 +4,7 @@ use super::vector::{self, VectorSolver};
 use super::{Panel, View, with_field};
 use crate::contract::tile::Tiles;
 use crate::number::Field;
-use crate::plan::{Kernel, Needs, Nothing};
+use crate::prepared::{Kernel, Needs, Nothing};
 use crate::tasks::{Shared, for_ranges};
 use crate::{Env, Isa, TriangularSolve};
 use phlox_shape::Result;
@@ -20,7 +20,7 @@ struct Solver<T> {
     field: PhantomData<T>,
 }
 
-pub(crate) fn plan(spec: &TriangularSolve, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare(spec: &TriangularSolve, isa: Isa) -> Result<Box<dyn Kernel>> {
     let (order, sides) = if spec.left_side { (spec.m, spec.n) } else { (spec.n, spec.m) };
     if spec.batch == 0 || order == 0 || sides == 0 {
         return Ok(Box::new(Nothing));

@@ -3,7 +3,7 @@
 
 use crate::isa::with_isa;
 use crate::number::Field;
-use crate::plan::{Kernel, Needs};
+use crate::prepared::{Kernel, Needs};
 use crate::tasks::{Nested, Shared, chunks, for_ranges};
 use crate::{Env, Isa, Parallel, TriangularSolve};
 use std::marker::PhantomData;

@@ -2,7 +2,7 @@
 
 use super::{Carry, Monoid, cost_ns};
 use crate::isa::with_isa;
-use crate::plan::{Kernel, Needs};
+use crate::prepared::{Kernel, Needs};
 use crate::tasks::{Shared, chunks, for_ranges};
 use crate::{Env, Isa, Scan};
 use std::marker::PhantomData;

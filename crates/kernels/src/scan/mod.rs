@@ -7,7 +7,7 @@ mod columns;
 mod monoid;
 mod rows;
 
-use crate::plan::{Kernel, Nothing};
+use crate::prepared::{Kernel, Nothing};
 use crate::{Isa, Scan, ScanOp};
 use columns::Columns;
 use monoid::{Add, Max, Min, Mul};
@@ -16,7 +16,7 @@ use rows::Rows;
 
 pub(crate) use monoid::{Carry, Monoid};
 
-pub(crate) fn plan(spec: &Scan, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare(spec: &Scan, isa: Isa) -> Result<Box<dyn Kernel>> {
     use ElementType::*;
     macro_rules! choose {
         ($($op:ident: $($types:pat => $t:ty),+;)+) => {

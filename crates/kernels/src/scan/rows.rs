@@ -5,7 +5,7 @@
 
 use super::{Carry, Monoid, cost_ns};
 use crate::isa::with_isa;
-use crate::plan::{Kernel, Needs};
+use crate::prepared::{Kernel, Needs};
 use crate::tasks::{Shared, chunks, for_ranges, part, useful_threads};
 use crate::{Env, Isa, Scan};
 use std::marker::PhantomData;
@@ -61,7 +61,7 @@ impl<M: Monoid> Rows<M> {
         let result = |total| if M::DRIFTS { carry.with(total).value() } else { total };
         let mut total = if M::DRIFTS { M::IDENTITY } else { carry.low };
         if len >= VECTORISED {
-            // SAFETY: the CPU has the plan's instruction set.
+            // SAFETY: the CPU has the call's instruction set.
             done = unsafe { crate::arch::scan(self.isa, from, to, self.spec.reverse, carry, &mut total) };
         }
         while M::DRIFTS && len >= VECTORISED && done + GROUP <= len {

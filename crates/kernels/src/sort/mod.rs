@@ -9,7 +9,7 @@ pub(crate) mod top_k;
 pub(crate) mod vectors;
 
 use crate::isa::with_isa;
-use crate::plan::{Kernel, Needs, Nothing};
+use crate::prepared::{Kernel, Needs, Nothing};
 use crate::tasks::{Nested, Shared, for_ranges};
 use crate::{Comparator, Env, Isa, Parallel, Sort};
 use key::{Bits, Encoding, with_bits};
@@ -40,7 +40,7 @@ struct Sorter {
     short_rows: bool,
 }
 
-pub(crate) fn plan(spec: &Sort, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare(spec: &Sort, isa: Isa) -> Result<Box<dyn Kernel>> {
     if spec.outer == 0 || spec.len == 0 || spec.inner == 0 {
         return Ok(Box::new(Nothing));
     }

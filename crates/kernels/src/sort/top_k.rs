@@ -4,7 +4,7 @@
 use super::key::{Bits, Encoding};
 use super::ranks::Rank;
 use crate::isa::with_isa;
-use crate::plan::{Kernel, Needs, Nothing};
+use crate::prepared::{Kernel, Needs, Nothing};
 use crate::tasks::{Shared, for_ranges};
 use crate::{Env, FloatOrder, Isa, TopK};
 use phlox_shape::{Error, Result};
@@ -47,7 +47,7 @@ struct Selector {
     capacity: usize,
 }
 
-pub(crate) fn plan(spec: &TopK, isa: Isa) -> Result<Box<dyn Kernel>> {
+pub(crate) fn prepare(spec: &TopK, isa: Isa) -> Result<Box<dyn Kernel>> {
     let encoding = Encoding::new(spec.ty, FloatOrder::Total, spec.largest)?;
     if spec.k > spec.len || spec.len > 1 << 31 {
         return Err(Error::invalid(format!("the top {} of {} elements, with s32 indices", spec.k, spec.len)));
@@ -144,7 +144,7 @@ impl Selector {
                 (count, hits) = (count + 1, hits & (hits - 1));
             }
             if count > self.capacity {
-                // SAFETY: the CPU has the plan's instruction set.
+                // SAFETY: the CPU has the call's instruction set.
                 unsafe { C::sort(self.isa, &mut candidates[..count]) };
                 // A later element that ties with the last kept one loses to it.
                 (count, threshold) = (k, B::truncate(candidates[k - 1].split().0.saturating_sub(1)));

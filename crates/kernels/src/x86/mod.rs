@@ -14,6 +14,7 @@ use crate::Isa;
 use std::arch::x86_64::*;
 
 pub(crate) const FIRST_WITH_FMA: Isa = Isa::Avx2;
+pub(crate) const BASELINE_REGISTERS: usize = 16;
 pub(crate) const HAS_EXACT_EXTREMES: bool = false;
 
 pub(crate) fn detect() -> Isa {

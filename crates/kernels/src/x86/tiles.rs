@@ -43,6 +43,17 @@ pub(crate) fn narrow(GemmTypes { a, b, c }: GemmTypes, isa: Isa, flushing: bool)
     Some(Narrow { tiles, a, b })
 }
 
+/// Kernels like those of `sum`, that widen a `b` of this type as they read it.
+pub(crate) fn widening(b: ElementType, sum: ElementType, isa: Isa) -> Option<Tiles> {
+    use ElementType::*;
+    match (b, sum, isa) {
+        (Bf16, F32, Isa::Avx2) => Some(Bf16x8::TILES),
+        (F16, F32, Isa::Avx2) => Some(F16x8::TILES),
+        (S8, F32, Isa::Avx2) => Some(S8x8::TILES),
+        _ => None,
+    }
+}
+
 /// Loads and stores of the first 32-bit units of a register.
 trait Masked: Copy {
     unsafe fn load(from: *const u8, units: usize) -> Self;
@@ -80,7 +91,8 @@ impl Masked for __m256i {
 /// Defines vectors of `[word; lanes]`, and their kernels for each number of vectors and of rows.
 macro_rules! vectors {
     ($features:literal, $bits:ty, $shapes:tt; $(
-        $name:ident: [$word:ty; $lanes:literal] in $register:ty, $add:ident, |$a:ident, $b:ident, $sum:ident| $product:expr;
+        $name:ident: [$word:ty; $lanes:literal] in $register:ty, $add:ident, |$a:ident, $b:ident, $sum:ident| $product:expr
+            $(, from $narrow:ty |$from:ident| $widen:expr)?;
     )+) => {$(
         struct $name;
 
@@ -111,6 +123,13 @@ macro_rules! vectors {
                     transmute::<[$word; $lanes], $register>([word.cast::<$word>().read_unaligned(); $lanes]);
                 multiply_add($a: $register, $b: $register, $sum: $register) -> $register = $product;
             }
+
+            $(#[inline(always)]
+            unsafe fn factors(row: *const u8, vector: usize) -> $register {
+                let $from = row.wrapping_add(vector * $lanes * size_of::<$narrow>());
+                // SAFETY: the row holds whole vectors of narrow elements.
+                unsafe { $widen }
+            })?
         }
 
         // AVX-512's masks cost nothing, but AVX2's are slow.
@@ -156,6 +175,21 @@ vectors! {
     F32x8: [f32; 8] in __m256, _mm256_add_ps, |a, b, sum| _mm256_fmadd_ps(a, b, sum);
     F64x4: [f64; 4] in __m256d, _mm256_add_pd, |a, b, sum| _mm256_fmadd_pd(a, b, sum);
     Pairs8: [i32; 8] in __m256i, _mm256_add_epi32, |a, b, sum| _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
+}
+
+vectors! {
+    "avx2,fma,f16c", __m256i, [1: 2 4 6 8, 2: 2 4 6];
+    Bf16x8: [f32; 8] in __m256, _mm256_add_ps, |a, b, sum| _mm256_fmadd_ps(a, b, sum), from u16 |row| {
+        // Both halves load the same eight elements, so one shuffle that stays within them is enough.
+        let places = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
+        _mm256_castsi256_ps(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(row.cast())), places))
+    };
+    F16x8: [f32; 8] in __m256, _mm256_add_ps, |a, b, sum| _mm256_fmadd_ps(a, b, sum), from u16 |row| {
+        _mm256_cvtph_ps(_mm_loadu_si128(row.cast()))
+    };
+    S8x8: [f32; 8] in __m256, _mm256_add_ps, |a, b, sum| _mm256_fmadd_ps(a, b, sum), from i8 |row| {
+        _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(row.cast())))
+    };
 }
 
 vectors! {

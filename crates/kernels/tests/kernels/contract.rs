@@ -113,6 +113,19 @@ fn narrow_products_of_every_pair_of_types() {
     }
 }
 
+/// A few rows read the kept copy as it is, and must give the bits that widening it first gives.
+#[test]
+fn few_rows_against_narrow_weights() {
+    let random = &mut Random(12);
+    for (a, b) in [(F32, Bf16), (F32, F16), (F32, S8), (F16, F16)] {
+        let before = KEPT.get();
+        for [m, n, k] in [[17, 200, 170], [24, 77, 700], [47, 136, 300], [60, 136, 300]].repeat(2) {
+            check_gemm(random, GemmTypes { a, b, c: F32 }, [&[], &[m], &[n], &[k]]);
+        }
+        assert!(KEPT.get() > before, "no copy of {b:?} was kept");
+    }
+}
+
 #[test]
 fn products_of_several_blocks() {
     let random = &mut Random(2);

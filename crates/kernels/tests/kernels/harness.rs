@@ -1,6 +1,6 @@
 //! Runs calls on buffers that end at an unreadable page, and checks that threads make no difference.
 
-use phlox_kernels::{Call, Comparator, Env, Isa, Keeper, Machine, Packing, Parallel, Plan};
+use phlox_kernels::{Call, Comparator, Env, Isa, Keeper, Machine, Packing, Parallel, Prepared};
 use phlox_shape::{Complex, ElementType};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -123,7 +123,7 @@ impl Drop for Fenced {
 struct Pool {
     threads: usize,
     scratch: Vec<usize>,
-    /// The bytes that the plan may borrow.
+    /// The bytes that the call may borrow.
     borrowed: usize,
 }
 
@@ -219,11 +219,11 @@ impl Case<'_> {
             // The calls have all sorts of sizes, and so meet each size of block.
             let mut machine = Machine::new(isa);
             machine.l2 = 256 << (10 + (self.output_bytes[0] / 4 + isa as usize) % 4);
-            let plan = Plan::new(&self.call, machine).unwrap();
-            let outputs = self.run_on(&plan, 1);
+            let prepared = Prepared::new(&self.call, machine).unwrap();
+            let outputs = self.run_on(&prepared, 1);
             for threads in [2, 7, 64] {
                 assert!(
-                    outputs == self.run_on(&plan, threads),
+                    outputs == self.run_on(&prepared, threads),
                     "{threads} threads, {isa:?}: {:?}",
                     self.call
                 );
@@ -233,15 +233,15 @@ impl Case<'_> {
         Isa::ALL.into_iter().filter(|&isa| isa <= Isa::detect()).map(run).collect()
     }
 
-    fn run_on(&self, plan: &Plan, threads: usize) -> Vec<Vec<u8>> {
+    fn run_on(&self, prepared: &Prepared, threads: usize) -> Vec<Vec<u8>> {
         let sizes = self.inputs.iter().map(Vec::len).chain(self.output_bytes.iter().copied());
         let memory: Vec<_> = sizes.map(|bytes| Fenced::new(bytes, threads != 2)).collect();
         let buffers: Vec<_> = memory.iter().map(|buffer| buffer.first).collect();
         let scratch = |bytes: usize| Fenced::new(bytes.next_multiple_of(64), true);
-        let shared = scratch(plan.shared_scratch());
+        let shared = scratch(prepared.shared_scratch());
         let own: Vec<_> =
-            (0..if threads == 2 { 2 } else { 1 }).map(|_| scratch(plan.thread_scratch())).collect();
-        let borrowed = plan.borrowed_scratch(threads);
+            (0..if threads == 2 { 2 } else { 1 }).map(|_| scratch(prepared.thread_scratch())).collect();
+        let borrowed = prepared.borrowed_scratch(threads);
         let parallel =
             Pool { threads, scratch: own.iter().map(|own| own.first as usize).collect(), borrowed };
 
@@ -254,7 +254,7 @@ impl Case<'_> {
                 .zip(&buffers)
                 .for_each(|(input, to)| to.copy_from(input.as_ptr(), input.len()));
             let before = ALLOCATIONS.get();
-            plan.run(&buffers, &env);
+            prepared.run(&buffers, &env);
             assert!(own.len() > 1 || ALLOCATIONS.get() == before, "allocations in {:?}", self.call);
             let outputs = buffers[self.inputs.len()..].iter().zip(&self.output_bytes);
             outputs.map(|(&first, &bytes)| std::slice::from_raw_parts(first, bytes).to_vec()).collect()

@@ -81,34 +81,35 @@ fn trim(site: &Site, view: &Loop, condition: ComputationId) -> Rewrite {
     let hoisted: Vec<_> =
         view.body.ids().filter(|id| body.live[id.index()] && invariants.worth_hoisting[id.index()]).collect();
     let reads_invariant = (0..used.len()).any(|k| used[k] && view.is_invariant(k));
-    let plan = Plan { site, view, sources, kept };
-    let shrinks = plan.kept.len() < used.len() || plan.kept.iter().any(|&k| plan.broadcast(k).is_some());
+    let renumbering = Renumbering { site, view, sources, kept };
+    let shrinks = renumbering.kept.len() < used.len()
+        || renumbering.kept.iter().any(|&k| renumbering.broadcast(k).is_some());
     (shrinks || !hoisted.is_empty() || reads_invariant).then_some(())?;
 
     site.replace(|b, x| {
         let (preheader, remainder) = (invariants.preheader(&hoisted), invariants.remainder(&hoisted));
         let (preheader, remainder) = (b.add_computation(preheader), b.add_computation(remainder));
-        let initial = plan.new_state(x[0], &b.call(preheader, x).elements());
+        let initial = renumbering.new_state(x[0], &b.call(preheader, x).elements());
         let condition = b.computation(view.condition.name(), |b| {
-            b.call(condition, &[b.tuple(&plan.old_state(b.parameter(initial.shape())))])
+            b.call(condition, &[b.tuple(&renumbering.old_state(b.parameter(initial.shape())))])
         });
         let body = b.computation(view.body.name(), |b| {
             let state = b.parameter(initial.shape());
-            let hoisted = &state.elements()[plan.kept.len()..];
-            plan.new_state(
-                b.call(remainder, &[&[b.tuple(&plan.old_state(state))], hoisted].concat()),
+            let hoisted = &state.elements()[renumbering.kept.len()..];
+            renumbering.new_state(
+                b.call(remainder, &[&[b.tuple(&renumbering.old_state(state))], hoisted].concat()),
                 hoisted,
             )
         });
         let state = b.op(Op::While { condition, body }, &[initial]);
-        let mut results = plan.old_state(state);
+        let mut results = renumbering.old_state(state);
         (0..results.len()).filter(|&k| view.is_invariant(k)).for_each(|k| results[k] = x[0].element(k));
         b.tuple(&results)
     })
 }
 
 /// Converts between the states of the old loop and the new.
-struct Plan<'a> {
+struct Renumbering<'a> {
     site: &'a Site<'a>,
     view: &'a Loop<'a>,
     sources: Vec<Source>,
@@ -116,7 +117,7 @@ struct Plan<'a> {
     kept: Vec<usize>,
 }
 
-impl Plan<'_> {
+impl Renumbering<'_> {
     fn start(&self, k: usize) -> &Instruction {
         &self.site.computation[self.site.operand(0).operands[k]]
     }

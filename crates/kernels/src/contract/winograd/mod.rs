@@ -9,7 +9,7 @@ mod transform;
 use super::Arrays;
 use super::tile::{Panels, Tiles};
 use crate::isa::with_isa;
-use crate::plan::Needs;
+use crate::prepared::Needs;
 use crate::tasks::{Shared, for_ranges, part, reserve, useful_threads};
 use crate::{Conv, ConvDim, Env, GemmTypes, Isa, Machine, Packing};
 use phlox_shape::ElementType::F32;
@@ -50,7 +50,8 @@ pub(super) struct Winograd {
 }
 
 impl Winograd {
-    pub fn new(conv: &Conv, Machine { isa, l2, .. }: Machine) -> Option<Self> {
+    pub fn new(conv: &Conv, machine: Machine) -> Option<Self> {
+        let (Machine { isa, l2, .. }, product_ns) = (machine, machine.rates().multiply_add_ns);
         let mut dims: [ConvDim; 2] = conv.spatial.clone().try_into().ok()?;
         dims.sort_by_key(|dim| std::cmp::Reverse(dim.output.stride));
         let (inputs, outputs) = (conv.input_feature.size, conv.output_feature.size);
@@ -87,7 +88,7 @@ impl Winograd {
             |columns: usize| [(); 4].map(|()| reserve(&mut size, height * columns * 4 + STAGGER));
         let areas = (matrices(depth.next_multiple_of(BLOCK)), matrices(width.min(COLUMNS)));
         let spare = reserve(&mut size, COLUMNS * 4);
-        let each = (16 * inputs * width) as f64 * 0.16 / tiles.lanes as f64 + (inputs + outputs) as f64;
+        let each = (16 * inputs * width) as f64 * product_ns / tiles.lanes as f64 + (inputs + outputs) as f64;
         Some(Self {
             isa,
             tiles,
@@ -155,7 +156,7 @@ impl Winograd {
         let mut transform = |to: *mut u8| {
             let (to, cost_ns) = (Shared::<u8>::new(to), 0.1 * self.packing.bytes as f64);
             for_ranges(env.parallel, inputs.div_ceil(BLOCK), cost_ns, &|bands, _| {
-                // SAFETY: the CPU has the plan's instructions, and each task has its own input features.
+                // SAFETY: the CPU has the product's instructions, and each task has its own input features.
                 unsafe {
                     with_isa(
                         self.isa,
@@ -217,7 +218,7 @@ impl Winograd {
         env.parallel.run(bundles, &|bundle, scratch| {
             for number in part(tasks, 1, bundles, bundle) {
                 let task = Task {
-                    plan: self,
+                    product: self,
                     input: arrays.a.get().cast(),
                     weights: weights.get(),
                     output: arrays.c.get().cast(),
@@ -225,7 +226,7 @@ impl Winograd {
                     n: part(outputs, width, across, number / down),
                     scratch,
                 };
-                // SAFETY: tasks have separate parts of the output, each within the plan's limits.
+                // SAFETY: tasks have separate parts of the output, each within the product's limits.
                 unsafe { task.run() }
             }
         });

@@ -27,7 +27,7 @@ struct Tile {
 }
 
 pub(super) struct Task<'a> {
-    pub plan: &'a Winograd,
+    pub product: &'a Winograd,
     pub input: *const f32,
     pub weights: *const u8,
     pub output: *mut f32,
@@ -39,9 +39,9 @@ pub(super) struct Task<'a> {
 
 impl Task<'_> {
     /// # Safety
-    /// The ranges must be within the plan's limits, and their part of the output be this task's alone.
+    /// The ranges must be within the product's limits, and their part of the output be this task's alone.
     pub unsafe fn run(&self) {
-        let (plan, [down, across]) = (self.plan, self.plan.grid);
+        let (product, [down, across]) = (self.product, self.product.grid);
         let first = self.tiles.start;
         let mut place = [first / across / down, first / across % down * 2, first % across * 2];
         let mut places = SmallVec::<[Tile; TILES.next_power_of_two()]>::new();
@@ -59,8 +59,8 @@ impl Task<'_> {
                 (false, false) => [image + 1, 0, 0],
             };
         }
-        let inputs = plan.conv.input_feature.size;
-        let blocks = inputs.div_ceil(plan.depth);
+        let inputs = product.conv.input_feature.size;
+        let blocks = inputs.div_ceil(product.depth);
         // What each call of the microkernels multiplies by, in turn: a matrix and its rows.
         let turn = |turn: usize| {
             (turn / (4 * blocks) % 4 * 4 + turn % 4, part(inputs, 1, blocks, turn / 4 % blocks))
@@ -70,14 +70,14 @@ impl Task<'_> {
             // SAFETY: the caller's promise.
             unsafe {
                 with_isa(
-                    plan.isa,
+                    product.isa,
                     #[inline(always)]
                     |_| self.transform_inputs(&places, row, turn(first).1),
                 );
                 (first..first + 4).for_each(|number| self.multiply(turn(number), turn(number + 1)));
                 if block + 1 == blocks {
                     with_isa(
-                        plan.isa,
+                        product.isa,
                         #[inline(always)]
                         |_| self.transform_outputs(&places, row),
                     );
@@ -88,7 +88,7 @@ impl Task<'_> {
 
     /// The bytes between tiles in the matrices of inputs and of products.
     fn steps(&self) -> [usize; 2] {
-        [self.plan.depth.next_multiple_of(BLOCK), self.n.len().next_multiple_of(BLOCK)].map(|len| 4 * len)
+        [self.product.depth.next_multiple_of(BLOCK), self.n.len().next_multiple_of(BLOCK)].map(|len| 4 * len)
     }
 
     /// The offset of a pixel of the padded input, unless it is padding.
@@ -98,13 +98,13 @@ impl Task<'_> {
             let at = at.checked_add_signed(-dim.low as isize).filter(|&at| at < dim.input.size)?;
             Some(at as isize * dim.input.stride)
         };
-        let Winograd { conv, dims, .. } = self.plan;
+        let Winograd { conv, dims, .. } = self.product;
         Some(image as isize * conv.input_batch.stride + offset(&dims[0], y)? + offset(&dims[1], x)?)
     }
 
     #[inline(always)]
     unsafe fn transform_inputs(&self, places: &[Tile], row: usize, k: Range<usize>) {
-        let (Winograd { dims, inputs, .. }, (first, second, sign)) = (self.plan, INPUT_ROWS[row]);
+        let (Winograd { dims, inputs, .. }, (first, second, sign)) = (self.product, INPUT_ROWS[row]);
         let (origin, rows) = (self.input.wrapping_add(k.start), [first, second]);
         let near: [[isize; 4]; 2] =
             rows.map(|i| from_fn(|j| i as isize * dims[0].input.stride + j as isize * dims[1].input.stride));
@@ -120,32 +120,32 @@ impl Task<'_> {
                 }
             }
             let to = from_fn(|j| self.scratch.wrapping_add(inputs[j] + tile * self.steps()[0]).cast());
-            // SAFETY: each pixel is in the input or the zeros, and the plan reserved a row for each tile.
+            // SAFETY: each pixel is in the input or the zeros, and the product reserved a row for each tile.
             unsafe { transform::inputs(pixels, sign, to, k.len()) };
         }
     }
 
     /// Multiplies the tiles by rows `k` of a matrix of weights, while those of the next turn are fetched.
     unsafe fn multiply(&self, (matrix, k): (usize, Range<usize>), next: (usize, Range<usize>)) {
-        let (plan, count, [a_step, c_step]) = (self.plan, self.tiles.len(), self.steps());
+        let (product, count, [a_step, c_step]) = (self.product, self.tiles.len(), self.steps());
         let (panels, height) =
-            (plan.panels(self.weights, matrix, k.start, &self.n), plan.tiles.height(self.n.len()));
-        let (later, mut listed) = (plan.panels(self.weights, next.0, next.1.start, &self.n), Lines::new());
+            (product.panels(self.weights, matrix, k.start, &self.n), product.tiles.height(self.n.len()));
+        let (later, mut listed) = (product.panels(self.weights, next.0, next.1.start, &self.n), Lines::new());
         let mut upcoming =
-            UpcomingPanels::new(later, next.1.len(), plan.tiles.width(), count.div_ceil(height));
+            UpcomingPanels::new(later, next.1.len(), product.tiles.width(), count.div_ceil(height));
         let (segments, mut tile) = (&[Segment { offset: 0, b_row: 0, words: k.len() }], 0);
         while tile < count {
             let rows = strip_rows(count - tile, height);
             let row = |area: &[usize; 4], step: usize, r: usize| {
                 self.scratch.wrapping_add(area[matrix % 4] + (tile + r.min(rows - 1)) * step)
             };
-            let a: [_; MAX_ROWS] = from_fn(|r| row(&plan.inputs, a_step, r).cast_const());
-            let c: [_; MAX_ROWS] = from_fn(|r| row(&plan.products, c_step, r));
+            let a: [_; MAX_ROWS] = from_fn(|r| row(&product.inputs, a_step, r).cast_const());
+            let c: [_; MAX_ROWS] = from_fn(|r| row(&product.products, c_step, r));
             listed.add_panels(&mut upcoming);
             let (accumulate, ahead) = (k.start > 0, Cell::new(listed.take()));
             let strip = Strip { a: &a, a_step: 4, segments, rows, accumulate, ahead, ..Strip::row(&c) };
-            // SAFETY: the rows are in the plan's areas, and the panels in the weights.
-            unsafe { plan.tiles.multiply(&strip, panels) };
+            // SAFETY: the rows are in the product's areas, and the panels in the weights.
+            unsafe { product.tiles.multiply(&strip, panels) };
             tile += rows;
         }
     }
@@ -153,7 +153,7 @@ impl Task<'_> {
     /// The offset of this task's first feature in a pixel of the output.
     #[inline(always)]
     fn pixel(&self, [image, y, x]: Place) -> Option<usize> {
-        let (batch, [rows, columns]) = (self.plan.conv.output_batch, &self.plan.dims);
+        let (batch, [rows, columns]) = (self.product.conv.output_batch, &self.product.dims);
         let offset =
             [(image, batch), (y, rows.output), (x, columns.output)].map(|(at, dim)| at * dim.stride as usize);
         (y < rows.output.size && x < columns.output.size).then(|| offset.iter().sum::<usize>() + self.n.start)
@@ -161,11 +161,11 @@ impl Task<'_> {
 
     #[inline(always)]
     unsafe fn transform_outputs(&self, places: &[Tile], row: usize) {
-        let spare = self.scratch.wrapping_add(self.plan.spare).cast();
-        let [down, across] = self.plan.dims.each_ref().map(|dim| dim.output.stride as usize);
+        let spare = self.scratch.wrapping_add(self.product.spare).cast();
+        let [down, across] = self.product.dims.each_ref().map(|dim| dim.output.stride as usize);
         for (tile, &Tile { place: [image, y, x], output, .. }) in places.iter().enumerate() {
             let products =
-                |j: usize| self.scratch.wrapping_add(self.plan.products[j] + tile * self.steps()[1]);
+                |j: usize| self.scratch.wrapping_add(self.product.products[j] + tile * self.steps()[1]);
             let from = from_fn(|j| products(j).cast_const().cast());
             for (i, sign) in OUTPUT_SIGNS[row].into_iter().enumerate().filter(|(_, sign)| *sign != 0.0) {
                 let pixel =

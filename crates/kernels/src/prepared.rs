@@ -24,7 +24,7 @@ pub(crate) trait Kernel: Send + Sync {
     }
 
     /// # Safety
-    /// As for [`Plan::run`].
+    /// As for [`Prepared::run`].
     unsafe fn run(&self, buffers: &[*mut u8], env: &Env);
 }
 
@@ -40,29 +40,29 @@ impl Kernel for Nothing {
 }
 
 /// A [`Call`] with its algorithm, blocking and tables chosen.
-pub struct Plan {
+pub struct Prepared {
     kernel: Box<dyn Kernel>,
     needs: Needs,
 }
 
-impl Plan {
+impl Prepared {
     /// Prepares `call` for `machine`, with the CPU's own instruction set if that is lower. If this thread flushes
-    /// denormals, the plan may use instructions that always do.
+    /// denormals, it may use instructions that always do.
     pub fn new(call: &Call, machine: Machine) -> Result<Self> {
         let (isa, l2) = (machine.isa.min(Isa::detect()), machine.l2.clamp(LEAST_L2, MOST_L2));
         let machine = Machine { isa, l2, ..machine };
         let kernel = match call {
-            Call::Gemm(spec) => crate::contract::plan_gemm(spec, machine),
-            Call::RaggedDot(spec) => crate::contract::ragged::plan(spec, machine),
-            Call::Conv(spec) => crate::contract::plan_conv(spec, machine),
-            Call::Transpose(spec) => crate::transpose::plan(spec, isa),
-            Call::Sort(spec) => crate::sort::plan(spec, isa),
-            Call::TopK(spec) => crate::sort::top_k::plan(spec, isa),
-            Call::Scan(spec) => crate::scan::plan(spec, isa),
-            Call::Fft(spec) => crate::fft::plan(spec, isa),
-            Call::Cholesky(spec) => crate::linalg::cholesky::plan(spec, isa),
-            Call::TriangularSolve(spec) => crate::linalg::solve::plan(spec, isa),
-            Call::SelectAndScatter(spec) => crate::pool::plan(spec, isa),
+            Call::Gemm(spec) => crate::contract::prepare_gemm(spec, machine),
+            Call::RaggedDot(spec) => crate::contract::ragged::prepare(spec, machine),
+            Call::Conv(spec) => crate::contract::prepare_conv(spec, machine),
+            Call::Transpose(spec) => crate::transpose::prepare(spec, isa),
+            Call::Sort(spec) => crate::sort::prepare(spec, isa),
+            Call::TopK(spec) => crate::sort::top_k::prepare(spec, isa),
+            Call::Scan(spec) => crate::scan::prepare(spec, isa),
+            Call::Fft(spec) => crate::fft::prepare(spec, isa),
+            Call::Cholesky(spec) => crate::linalg::cholesky::prepare(spec, isa),
+            Call::TriangularSolve(spec) => crate::linalg::solve::prepare(spec, isa),
+            Call::SelectAndScatter(spec) => crate::pool::prepare(spec, isa),
         }?;
         Ok(Self { needs: kernel.needs(), kernel })
     }
@@ -92,15 +92,15 @@ impl Plan {
     /// # Safety
     /// Each buffer must be aligned for its elements and hold every element that the call describes. No
     /// output may overlap another buffer, except that a Cholesky factor may be its operand and a solution its
-    /// right-hand side, and `env` must supply the scratch that this plan asks for.
+    /// right-hand side, and `env` must supply the scratch that this asks for.
     pub unsafe fn run(&self, buffers: &[*mut u8], env: &Env) {
         // SAFETY: the caller's promise is the kernel's requirement.
         unsafe { self.kernel.run(buffers, env) }
     }
 }
 
-impl std::fmt::Debug for Plan {
+impl std::fmt::Debug for Prepared {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Plan").field(&self.needs).finish()
+        f.debug_tuple("Prepared").field(&self.needs).finish()
     }
 }

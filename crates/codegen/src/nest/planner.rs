@@ -87,10 +87,10 @@ impl<'a> Planner<'a> {
         Self { options, bodies: FxHashMap::default(), level: 0, tiles: 1, decisions: 0, is_banded: false }
     }
 
-    pub fn plan(&mut self, module: &mut Module) -> Result<Nests> {
+    pub fn nests(&mut self, module: &mut Module) -> Result<Nests> {
         let (mut nests, mut pending) = (Nests::default(), vec![module.entry_id()]);
         while let Some(id) = pending.pop().filter(|_| self.level < MOST_LEVELS) {
-            self.plan_computation(module, id, &mut nests)?;
+            self.nest_computation(module, id, &mut nests)?;
             let control =
                 module[id].iter().filter(|(_, x)| matches!(x.op, Op::While { .. } | Op::Conditional { .. }));
             pending.extend(control.flat_map(|(_, x)| x.op.called()));
@@ -113,7 +113,7 @@ impl<'a> Planner<'a> {
         seeds
     }
 
-    fn plan_computation(&mut self, module: &mut Module, id: ComputationId, nests: &mut Nests) -> Result<()> {
+    fn nest_computation(&mut self, module: &mut Module, id: ComputationId, nests: &mut Nests) -> Result<()> {
         let mut seeds = self.seeds(&module[id]);
         if seeds.is_empty() {
             return Ok(());
@@ -124,8 +124,9 @@ impl<'a> Planner<'a> {
         }
         let (mut homes, l3) = (fuse::homes(module, id)?, self.options.machine.l3);
         seeds.retain(|&seed| module[id][seed].shape.bytes() > l3);
-        self.decide(module, id, &mut homes, seeds, |_, graph, seed, _| {
-            Ok(recompute::recompute(graph, seed).map(|new| Change::new(new, Vec::new())))
+        self.decide(module, id, &mut homes, seeds, |planner, graph, seed, _| {
+            Ok(recompute::recompute(graph, seed, &planner.options.machine)
+                .map(|new| Change::new(new, Vec::new())))
         })?;
         let seeds = self.seeds(&module[id]);
         self.decide(module, id, &mut homes, seeds, |planner, graph, seed, hopeless| {
@@ -175,7 +176,7 @@ impl<'a> Planner<'a> {
     ) -> Result<Choice, Option<&'static str>> {
         let machine = &self.options.machine;
         if let Op::While { .. } = graph[seed].op {
-            let (region, labels, length) = loops::plan(graph, (computation, seed), machine).ok_or(None)?;
+            let (region, labels, length) = loops::tiled(graph, (computation, seed), machine).ok_or(None)?;
             let spans = spans(graph, &region, length).ok_or(None)?;
             return Ok(Choice { region, length, labels: Some(labels), spans });
         }
@@ -238,7 +239,7 @@ impl<'a> Planner<'a> {
         self.is_banded = self.is_banded || may_band && band::narrow(&mut module)?;
         (self.level, self.tiles) = (outer.0 + 1, outer.1.saturating_mul(tiles));
         let fused = phlox_passes::optimize(&module, &self.options.passes)
-            .and_then(|module| Fused::plan(module, self));
+            .and_then(|module| Fused::with_planner(module, self));
         (self.level, self.tiles, self.is_banded) = outer;
         let fused = fused?;
         let body = Rc::new(Body { plan: phlox_buffers::assign(fused.module())?, fused });
@@ -258,7 +259,8 @@ impl<'a> Planner<'a> {
         );
         // A softmax that can run along its keys skips tiles of them instead.
         let is_member = |id| region.items.iter().any(|item| item.id == id);
-        let may_band = labels.is_none() && !graph.running().iter().any(|running| is_member(running.softmax.exp));
+        let may_band =
+            labels.is_none() && !graph.running().iter().any(|running| is_member(running.softmax.exp));
         let mut spans = Vec::new();
         for (number, (first, parts)) in choice.spans.iter().enumerate() {
             let (tile, end) =
@@ -280,8 +282,8 @@ impl<'a> Planner<'a> {
         let total: usize =
             carried.iter().map(|&id| Ok(Sum::of(graph, id)?.shape.bytes())).sum::<Result<_>>()?;
         let wanted = if region.running.is_empty() { cost::stretches(&machine, tiles, total) } else { 1 };
-        // Each thread would need that much memory.
-        let is_sequential = wanted < 2 || bytes > machine.l3 / 2 && labels.is_none();
+        // Each thread would need that much memory. The estimate counted on half, but knew only of the large arrays.
+        let is_sequential = wanted < 2 || bytes > machine.l3 / 4 * 3 && labels.is_none();
         let stretches = if is_sequential { 1 } else { wanted }.max(tiles.div_ceil(cost::LONGEST_STRETCH));
 
         let (meaning, body) = (
