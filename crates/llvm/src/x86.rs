@@ -11,9 +11,10 @@ pub(crate) const SKIPPED_PASSES: &[&CStr] = &[
     c"-x86-disable-avoid-SFB",
 ];
 
-/// Without these, LLVM splits 512-bit vectors in two.
+/// Without the first two, LLVM splits 512-bit vectors in two. Without the last, whether spilled vectors straddle cache
+/// lines is the luck of each thread's stack.
 pub(crate) const FUNCTION_ATTRIBUTES: &[(&str, &str)] =
-    &[("prefer-vector-width", "512"), ("min-legal-vector-width", "512")];
+    &[("prefer-vector-width", "512"), ("min-legal-vector-width", "512"), ("stackrealign", "")];
 
 pub(crate) fn register(parts: &InitializationConfig) {
     Target::initialize_x86(parts);
