@@ -29,7 +29,7 @@ pub struct Bench {
 impl Bench {
     pub fn execute(&self, out: &mut dyn Write) -> Result<()> {
         let (session, options) = (Session::new(&self.files, &self.settings)?, ExecuteOptions::default());
-        session.time(&options)?;
+        session.warm_up(&options)?;
         let (mut runs, begin) = (Vec::new(), Instant::now());
         while runs.is_empty() || runs.len() < MOST_RUNS && begin.elapsed() < self.seconds {
             runs.push(session.time(&options)?.as_secs_f64());

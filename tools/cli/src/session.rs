@@ -84,6 +84,15 @@ impl Session {
         Ok(pack(results?))
     }
 
+    /// Runs until weights have their packed form, which takes three runs, unless those would take long.
+    pub fn warm_up(&self, options: &ExecuteOptions) -> Result<()> {
+        if self.time(options)? < Duration::from_secs(2) {
+            self.time(options)?;
+            self.time(options)?;
+        }
+        Ok(())
+    }
+
     /// Runs once, and gives the time until the results were ready. An argument that must be donated is copied first.
     pub fn time(&self, options: &ExecuteOptions) -> Result<Duration> {
         let copy = |list: &Vec<Buffer>| {

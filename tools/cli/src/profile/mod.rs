@@ -92,7 +92,7 @@ impl Profile {
             };
         }
 
-        session.time(&ExecuteOptions::default())?;
+        session.warm_up(&ExecuteOptions::default())?;
         let (begin, executable, threads) = (Instant::now(), session.executable.clone(), threads(&session));
         let mut record = Record::measure(&session, self.seconds, self.trace.is_some())?;
         let (source, mut floor) = (Source::new(executable.module()), Floor::measure(&session, threads)?);
