@@ -1,5 +1,4 @@
-//! A convolution from many features to very few would leave most of a product's lanes empty. One product
-//! with every tap's weights side by side fills them, and its shifted slices then add up to the result.
+//! Convolutions that the library would run badly as they stand.
 
 use phlox_hlo::{Convolution, Dot, Op, PadDim, SliceDim, Value};
 use phlox_shape::{ArrayShape, ElementType};
@@ -8,6 +7,34 @@ const MOST_OUTPUTS: usize = 4;
 const FEWEST_INPUTS: usize = 16;
 const TAPS: std::ops::RangeInclusive<usize> = 3..=49;
 
+/// The library copies the rows that meet padding, again for each block of weights. An input that is small beside
+/// its weights is better padded once, if its features are innermost.
+pub(super) fn padded_first<'b>(
+    conv: &Convolution,
+    operands: &[Value<'b>],
+    result: &ArrayShape,
+) -> Option<Value<'b>> {
+    let &[input, kernel] = operands else { return None };
+    let (sizes, mut plain) = (input.dims(), conv.clone());
+    let mut padding = vec![PadDim::default(); sizes.len()];
+    for (w, &dim) in plain.window.iter_mut().zip(&conv.input.spatial) {
+        (w.base_dilation == 1 && w.low.min(w.high) >= 0 && w.size <= sizes[dim]).then_some(())?;
+        (padding[dim].low, padding[dim].high) = (std::mem::take(&mut w.low), std::mem::take(&mut w.high));
+    }
+    let padded =
+        sizes.iter().zip(&padding).map(|(&size, pad)| size as f64 + pad.low as f64 + pad.high as f64);
+    let is_small = 2.0 * padded.product::<f64>() <= kernel.dims().iter().product::<usize>() as f64;
+    (plain != *conv && is_small && conv.input.feature + 1 == sizes.len()).then(|| {
+        input.builder().op_with_shape(
+            Op::Convolution(Box::new(plain)),
+            &[input.pad(0, &padding), kernel],
+            result.clone(),
+        )
+    })
+}
+
+/// A convolution from many features to very few would leave most of a product's lanes empty. One product
+/// with every tap's weights side by side fills them, and its shifted slices then add up to the result.
 pub(super) fn by_taps<'b>(
     conv: &Convolution,
     operands: &[Value<'b>],

@@ -1,5 +1,6 @@
 //! Rewrites that choose how an op will run: as generated code or in the kernel library, whole or in pieces.
 
+mod argmax;
 mod bitcast;
 mod concatenate;
 mod contraction;
@@ -118,7 +119,8 @@ fn rewrite<'b>(
     let rewritten = match &instruction.op {
         Op::Dot(dot) => contraction::dot(computation, dot, [0, 1].map(|i| operands()[i]), result),
         op @ Op::Convolution(conv) => convolution::by_taps(conv, &operands(), result)
-            .or_else(|| contraction::in_library_types(op, &operands(), result)),
+            .or_else(|| contraction::in_library_types(op, &operands(), result))
+            .or_else(|| convolution::padded_first(conv, &operands(), result)),
         Op::RaggedDot(ragged) => Some(ragged::canonical(computation, ragged, &operands(), result)),
         Op::Scatter(scatter) => scatter::by_rows(scatter, &operands())
             .or_else(|| scatter::in_pieces(module, scatter, &operands()))
@@ -130,7 +132,8 @@ fn rewrite<'b>(
             fft::of_real(computation, b, instruction.operands[0], lengths)
         }
         Op::BitcastConvert => bitcast::between_widths(operands()[0], result),
-        Op::Reduce { dims, reducer } => reduction::split(module, &operands(), dims, *reducer),
+        Op::Reduce { dims, reducer } => reduction::split(module, &operands(), dims, *reducer)
+            .or_else(|| argmax::with_short_indices((module, computation), &operands(), dims, *reducer)),
         Op::ReduceWindow { .. } => scan::rewrite(module, computation, b, instruction),
         op @ Op::TopK { .. } if !SortKey::supports(result.ty()) => {
             let wide = if result.ty().is_float() { ElementType::F32 } else { ElementType::S32 };

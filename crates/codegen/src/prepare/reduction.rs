@@ -8,7 +8,7 @@ use phlox_shape::{Scalar, Shape};
 /// The elements in one piece: enough to repay a task, and few enough to stay in cache.
 const PIECE: usize = 16384;
 /// The most rows that a sum down columns reads at once, which is as many streams as prefetchers follow.
-const STREAMS: usize = 32;
+const STREAMS: usize = 16;
 
 /// With this many results, threads share those instead.
 const ENOUGH_RESULTS: usize = 16;
