@@ -255,6 +255,17 @@ impl Sweep<'_> {
                 <= array(&self.computation[instruction.operands[0]].shape).elements()
     }
 
+    /// Whether this is a long run of consecutive elements of a stored array, whose copy would be no quicker to read.
+    fn is_stretch_of_memory(&self, instruction: &Instruction) -> bool {
+        let Op::DynamicSlice { sizes } = &instruction.op else { return false };
+        let whole = &self.computation[instruction.operands[0]];
+        let mut inner =
+            sizes.iter().zip(array(&whole.shape).dims()).skip_while(|(size, _)| **size == 1).skip(1);
+        inner.all(|(size, all)| size == all)
+            && array(&instruction.shape).elements() as f64 > KERNEL
+            && !can_inline(self.computation, whole)
+    }
+
     /// Why an instruction should not be computed in each place that evaluates it, if it should not.
     fn refusal(&self, id: InstrId, readings: &[(usize, Reading)]) -> Option<&'static str> {
         let instruction = &self.computation[id];
@@ -277,8 +288,11 @@ impl Sweep<'_> {
             .map(|(_, reading)| padded(reading.evaluations / reading.copies as f64) * reading.copies as f64)
             .sum();
         let once = matches!(readings, [(_, reading)] if reading.evaluations <= array(&instruction.shape).elements() as f64);
-        let repeated =
-            if once { 0.0 } else { (evaluations - elements) * (self.cones[id.index()] - LOAD).max(0.5) };
+        let repeated = if once || self.is_stretch_of_memory(instruction) {
+            0.0
+        } else {
+            (evaluations - elements) * (self.cones[id.index()] - LOAD).max(0.5)
+        };
         let objections = [
             (self.needed[id.index()], NEEDED),
             (readings.len() > MAX_READINGS, "it is read in too many ways"),

@@ -64,7 +64,8 @@ fn evaluate(function: &Function, inst: &Inst, ty: Type, lane: usize) -> Option<u
     };
     match *inst {
         Inst::Lanes(ref lanes) => Some(lanes[lane]),
-        Inst::Splat(a) | Inst::Cast(Cast::Bits, a) => at(a, lane),
+        Inst::Splat(a) => at(a, lane),
+        Inst::Cast(Cast::Bits, a) if function.ty(a).lanes == ty.lanes => at(a, lane),
         Inst::Extract(a, from) => at(a, at(from, 0)? as usize),
         Inst::Shuffle(a, b, ref lanes) => {
             let (from, count) = (lanes[lane] as usize, function.ty(a).lanes);

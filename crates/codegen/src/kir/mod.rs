@@ -5,6 +5,7 @@
 
 mod builder;
 mod cost;
+mod fields;
 mod fold;
 mod print;
 mod registers;
@@ -145,7 +146,7 @@ pub enum Compare {
 /// A conversion to the instruction's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cast {
-    /// The same bits.
+    /// The same bits, perhaps in fewer and wider lanes.
     Bits,
     /// Between any numbers, taking integers as signed.
     Signed,

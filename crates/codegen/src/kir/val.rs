@@ -181,7 +181,11 @@ impl<'b> Val<'b> {
     }
 
     pub fn cast(self, cast: Cast, kind: Kind) -> Self {
-        self.b.pure(Inst::Cast(cast, self.id), Type { kind, ..self.ty })
+        let widens_bytes = (self.kind(), kind) == (Kind::I8, Kind::I32)
+            && self.lanes() >= 8
+            && self.b.machine.shifts_each_lane();
+        let fields = if widens_bytes { super::fields::widened(self, cast) } else { None };
+        fields.unwrap_or_else(|| self.b.pure(Inst::Cast(cast, self.id), Type { kind, ..self.ty }))
     }
 
     /// Converts, taking integers as signed.

@@ -5,7 +5,7 @@ use crate::nests::print;
 use crate::programs::{exact, module};
 use crate::random::Random;
 use phlox_compiler::{Isa, Options, Stage};
-use phlox_shape::{Array, Literal};
+use phlox_shape::{Array, ElementType, Literal};
 
 fn printed(entry: &str, stage: Stage) -> String {
     let mut options = Options::default();
@@ -111,4 +111,71 @@ fn a_one_hot_product_picks_rows_and_keeps_the_others_infinities() {
     arguments[1] = Literal::from(Array::from_fn(old.shape().ty(), old.shape().dims(), bits).unwrap());
     let case = Case { module, arguments, bound: Bound::Equal, keep_denormals: false };
     assert_eq!(case.disagreement(&[Isa::detect()], 3), None);
+}
+
+/// The bytes of `T[9,n]` cut into `parts` fields each, side by side, as weights of one row. `field` makes `f{i}` of `w`.
+fn unpacked(n: usize, parts: usize, field: &dyn Fn(usize) -> [(&'static str, usize); 2]) -> String {
+    let mut text = format!("w = T[9,{n},1] parameter(0)");
+    for i in 0..parts {
+        for ((op, by), (from, to)) in
+            field(i).into_iter().zip([("w".into(), format!("h{i}")), (format!("h{i}"), format!("f{i}"))])
+        {
+            text += &format!(
+                " c{to} = T[] constant({by}) b{to} = T[9,{n},1] broadcast(c{to}), dimensions={{}}
+                {to} = T[9,{n},1] {op}({from}, b{to})"
+            );
+        }
+    }
+    let (fields, k) = (Vec::from_iter((0..parts).map(|i| format!("f{i}"))).join(", "), n * parts);
+    format!(
+        "{text} all = T[9,{n},{parts}] concatenate({fields}), dimensions={{2}} rows = T[9,{k}] reshape(all)
+        wide = f32[9,{k}] convert(rows) v = f32[{k}] parameter(1)
+        ROOT r = f32[9] dot(wide, v), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}"
+    )
+}
+
+#[test]
+fn fields_of_bytes_in_any_order_and_of_either_sign() {
+    let (up, down, signed) = ("shift-left", "shift-right-logical", "shift-right-arithmetic");
+    let nibbles = |i| [(down, 4 * i), ("and", 15)];
+    for n in [64, 75] {
+        for text in [
+            unpacked(n, 2, &nibbles),
+            unpacked(n, 2, &|i| [(signed, 4 - 4 * i), ("and", 15)]),
+            unpacked(n, 2, &|i| [(signed, 4 + i), ("and", 31)]),
+            unpacked(n, 2, &|i| [(signed, 2 + i), (down, 2 - i)]),
+            unpacked(n, 2, &|i| [("and", 127 >> i), (down, 3 - i)]),
+            unpacked(n, 2, &|i| [(up, 4 - 4 * i), (signed, 4)]),
+            unpacked(n, 2, &|i| [(up, 3 + 2 * i), (signed, 4)]),
+            unpacked(n, 4, &|i| [(down, 2 * i), ("and", 3)]),
+            unpacked(n, 4, &|i| [(up, 2 * i), (signed, 6)]),
+        ] {
+            for (ty, name) in [(ElementType::U8, "u8"), (ElementType::S8, "s8")] {
+                let module = module(name, "", &text);
+                let bytes = Array::from_fn(ty, [9, n, 1], |i| (i * 37 % 256) as u128).unwrap();
+                let row = Random(1).whole(module.entry().parameter_shapes()[1].as_array().unwrap(), 7);
+                let arguments = vec![bytes.into(), row];
+                let case = Case { module, arguments, bound: Bound::Equal, keep_denormals: false };
+                assert_eq!(case.disagreement(&[Isa::detect()], 1), None, "{name}: {text}");
+            }
+        }
+    }
+    let mut options = Options::default();
+    options.isa = Some(Isa::detect());
+    let kernel = print(&module("u8", "", &unpacked(64, 2, &nibbles)), &options, Stage::Kernels);
+    let is_plain_sse = cfg!(target_arch = "x86_64") && Isa::detect() == Isa::Baseline;
+    assert!(
+        is_plain_sse || !kernel.lines().any(|line| line.contains(": I8x") && line.contains("Shr")),
+        "{kernel}"
+    );
+}
+
+#[test]
+fn a_layer_of_stacked_weights_is_not_copied_however_often_it_is_read() {
+    let entry = "stack = T[4,64,32] parameter(0) i = s32[] parameter(1) x = T[64,32,8] parameter(2) zero = s32[] constant(0)
+        layer = T[1,64,32] dynamic-slice(stack, i, zero, zero), dynamic_slice_sizes={1,64,32}
+        flat = T[64,32] reshape(layer) wide = T[64,32,8] broadcast(flat), dimensions={0,1}
+        ROOT r = T[64,32,8] multiply(wide, x)";
+    exact(&["f32"], entry);
+    assert_eq!(printed(entry, Stage::Nests), "map f32[64,32,8]\n");
 }
