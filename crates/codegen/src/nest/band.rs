@@ -79,7 +79,7 @@ impl<'a> Band<'a> {
         // A mask that is nearly square leaves every column to some row.
         let sizes = array(&body[pattern.0].shape).dims();
         let is_flat = sizes.iter().filter(|&&other| 2 * other > size).count() == 1;
-        (is_flat && size >= 4 * WIDTHS && shape.ty().bits() >= 16).then_some(())?;
+        (is_flat && (4 * WIDTHS..1 << 30).contains(&size) && shape.ty().bits() >= 16).then_some(())?;
         let mut band = Self { module, body, masked, mask, pattern, size, cut: BTreeMap::new() };
         band.follow(dear, dim)?;
         band.can_vanish().then_some(band)
